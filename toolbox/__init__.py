@@ -1,0 +1,27 @@
+"""Train, evaluate and ship object detectors."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from toolbox.errors import UserError
+
+if TYPE_CHECKING:
+    from toolbox.apis.evaluation import evaluate
+    from toolbox.apis.training import train
+    from toolbox.inference.predictor import Predictor
+
+__version__ = "0.1.0"
+__all__ = ["Predictor", "UserError", "evaluate", "train"]
+
+# Imported on first use, so that `detbox --help` does not wait for torch.
+_HOMES = {
+    "train": "toolbox.apis.training",
+    "evaluate": "toolbox.apis.evaluation",
+    "Predictor": "toolbox.inference.predictor",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'toolbox' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,143 @@
+"""Evaluation: scoring a checkpoint, or a file of detections, on one split."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from toolbox.apis.launching import launch
+from toolbox.checkpoint import Checkpoint, load_checkpoint
+from toolbox.config import Config, load_config
+from toolbox.config.plugins import import_shipped
+from toolbox.config.tree import differences
+from toolbox.console import log, recorded_log
+from toolbox.engine.detection import detect_split
+from toolbox.engine.distributed import joined, on_main
+from toolbox.engine.work_dir import ROOT, WorkDir
+from toolbox.errors import UserError, listing
+from toolbox.evaluation.coco_files import as_results, ground_truth, read_results
+from toolbox.evaluation.scoring import Scorer
+from toolbox.files import claim_numbered, make_dir, write_json
+from toolbox.hardware import choose_precision
+from toolbox.models.weights import restore_model
+from toolbox.registry import DATASETS, HOOKS, check_arguments, under
+from toolbox.structures.detections import Detections
+from toolbox.structures.index import Index, label_table
+from toolbox.structures.process import Process
+
+
+def evaluate(
+    config: str | Path,
+    checkpoint: str | Path | None = None,
+    data: str | Path | None = None,
+    *,
+    split: str = "val",
+    detections: str | Path | None = None,
+    work_dir: str | Path | None = None,
+    device: str | None = None,
+    gpus: int | None = None,
+    gpu_ids: Sequence[int] | None = None,
+    launcher: str = "auto",
+    cfg_options: Mapping[str, Any] | None = None,
+) -> dict[str, float | None]:
+    """Evaluate as `detbox test` does, and return the metrics: none for a split without labels."""
+    if (checkpoint is None) == (detections is None):
+        raise UserError("Give either a checkpoint or --detections FILE.")
+    overrides = {**(cfg_options or {}), **({"work_dir": work_dir} if work_dir else {})}
+    read_config = partial(load_config, config, overrides, data)
+    read_config()
+    return launch(partial(_evaluate, read_config, checkpoint, detections, split, launcher), device, gpus, gpu_ids)
+
+
+def _evaluate(
+    read_config: Callable[[], Config],
+    checkpoint: str | Path | None,
+    detections: str | Path | None,
+    split: str,
+    launcher: str,
+    device: str | None,
+) -> dict[str, float | None]:
+    cfg = read_config()
+    with (
+        joined(device, cfg.dist_params, launcher) as process,
+        recorded_log(cfg.log_level if process.is_main else "ERROR"),
+    ):
+        settings = cfg.evaluation or {}
+        with under("evaluation"):
+            check_arguments(*HOOKS.resolve(settings, "EvalHook"))
+        saved = load_checkpoint(checkpoint) if checkpoint else None
+        import_shipped(saved.plugins if saved else [])
+        data = DATASETS.build(cfg.data, "data", "ImageData")
+        data.load(split, images=saved is not None)
+        if saved:
+            saved = _share_classes(saved, data, split)
+        data.describe()
+        index = data.indexes[split]
+        scorer = Scorer(index, data.default_metrics, settings.get("metric"), settings.get("backend", "hotcoco"))
+        source = Path(str(detections))
+        found = _detect(cfg, saved, checkpoint, data, split, process) if saved else read_results(source, index)
+        return on_main(partial(_report, cfg, scorer, found, None if saved else source))
+
+
+def _share_classes(saved: Checkpoint, data: Any, split: str) -> Checkpoint:
+    """Name the classes of weights that have none, and give a split without labels those of the weights."""
+    index: Index = data.indexes[split]
+    if not index.classes:
+        data.indexes[split] = replace(index, classes=tuple(saved.classes), class_ids=tuple(saved.class_ids))
+    elif saved.is_imported and len(saved.classes) == len(index.classes) and all(map(str.isdecimal, saved.classes)):
+        log.warning("The checkpoint names no classes, so they are taken to be the data set's, in its order.")
+        return replace(saved, classes=list(index.classes))
+    elif not set(saved.classes) & set(index.classes):
+        raise UserError(
+            f"The checkpoint detects {listing(saved.classes)}, but the data has {listing(index.classes)}. "
+            "Give the data that it was trained for with --data, or fine-tune it first."
+        )
+    elif unknown := [name for name in index.classes if name not in saved.classes]:
+        log.warning(f"The checkpoint does not know {listing(unknown)}. Any such objects count as missed.")
+    return saved
+
+
+def _detect(
+    cfg: Config, saved: Checkpoint, name: object, data: Any, split: str, process: Process
+) -> dict[int, Detections]:
+    if saved.is_imported:
+        model = restore_model(saved, name, cfg.model)  # the authors' files leave out the activation
+    else:
+        model = restore_model(saved, name)
+        if changed := [key for key, *_ in differences(saved.model, cfg.model, "model")]:
+            log.warning(f"The checkpoint's own model is used. The config's differs from it in {listing(changed)}.")
+        if saved.preprocessing["size"] != data.preprocessing()["size"]:
+            size = "x".join(map(str, saved.preprocessing["size"]))
+            log.warning(f"The run was evaluated at {size}, but data.test_size in this config is {data.test_size}.")
+    precision = choose_precision(cfg.precision, process.device)
+    log.info(f"Detecting at {data.test_size} on {process.device}, in {precision}")
+    found = detect_split(model, data.eval_loader(split, process), cfg.test_cfg, process.device, precision)
+    table = label_table(saved.classes, data.indexes[split].classes)
+    return {image: detections.relabelled(table) for image, detections in found.items()}
+
+
+def _report(cfg: Config, scorer: Scorer, found: dict[int, Detections], source: Path | None) -> dict[str, Any]:
+    index, folder = scorer.index, _output_folder(cfg)
+    if not (source and source.resolve() == (folder / "detections.json").resolve()):
+        write_json(folder / "detections.json", list(as_results(index, found)))
+    if not index.own_ids:
+        write_json(folder / "ground_truth.json", ground_truth(index, index.image_ids.tolist(), index.class_ids))
+    if not index.labelled:
+        (folder / "metrics.json").unlink(missing_ok=True)
+        log.info(f"The split has no labels, so there is no score. Its detections are in {folder / 'detections.json'}")
+        return {}
+    scores = scorer.score(found)
+    write_json(folder / "metrics.json", scores.summary, indent=2)
+    log.info(f"{scorer.describe(scores)}\nmetrics.json and detections.json are in {folder}")
+    return scores.summary
+
+
+def _output_folder(cfg: Config) -> Path:
+    if cfg.work_dir is None:
+        return claim_numbered(ROOT / f"{cfg.name}_test")
+    named = WorkDir(Path(cfg.work_dir).expanduser())
+    if named.log.exists() or named.weights.exists():
+        log.info(f"{named.path} holds a training run, whose files stay as they are.")
+        return claim_numbered(named.path / "test")
+    return make_dir(named.path)

@@ -1,0 +1,182 @@
+"""Training: from a config to a finished work directory."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from toolbox.apis.launching import launch
+from toolbox.checkpoint import Checkpoint, load_checkpoint
+from toolbox.config import Config, load_config
+from toolbox.config.tree import as_source
+from toolbox.console import FILE_ONLY, log, recorded_log
+from toolbox.engine import hooks
+from toolbox.engine.briefing import log_plan, log_record, run_record
+from toolbox.engine.distributed import joined, local_processes, on_main
+from toolbox.engine.optimizers import build_optimizer
+from toolbox.engine.randomness import seed_everything, set_determinism
+from toolbox.engine.resuming import Start, find_start, load_resumable
+from toolbox.engine.runner import EpochBasedRunner
+from toolbox.engine.work_dir import WorkDir
+from toolbox.errors import DetboxError, UserError
+from toolbox.hardware import choose_precision, environment, report_unused_gpus
+from toolbox.models.weights import load_for_fine_tuning, to_device, warn_of_frozen_noise
+from toolbox.registry import DATASETS, HOOKS, MODELS, POLICIES, RUNNERS, STEPS, construct, each, under
+from toolbox.structures.process import Process
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished training run."""
+
+    work_dir: Path
+    checkpoint: Path
+    """best.pt, or last.pt if nothing was evaluated."""
+    metrics: dict[str, float | None]
+
+
+def train(
+    config: str | Path,
+    data: str | Path | None = None,
+    *,
+    work_dir: str | Path | None = None,
+    load_from: str | Path | None = None,
+    resume_from: str | Path | int | None = None,
+    auto_resume: bool = False,
+    seed: int | None = None,
+    deterministic: bool = False,
+    validate: bool = True,
+    device: str | None = None,
+    gpus: int | None = None,
+    gpu_ids: Sequence[int] | None = None,
+    launcher: str = "auto",
+    cfg_options: Mapping[str, Any] | None = None,
+) -> Run:
+    """Train as `detbox train` does. `cfg_options` has dotted keys, such as {"runner.max_epochs": 3}."""
+    flags = {"work_dir": work_dir, "load_from": load_from, "resume_from": resume_from, "seed": seed}
+    flags |= {"auto_resume": auto_resume or None, "deterministic": deterministic or None}
+    overrides = {**(cfg_options or {}), **{key: value for key, value in flags.items() if value is not None}}
+    read_config = partial(load_config, config, overrides, data)
+    read_config()  # a mistake here need not wait for processes to start
+    return launch(partial(_train, read_config, validate, launcher), device, gpus, gpu_ids)
+
+
+def _train(read_config: Callable[[], Config], validate: bool, launcher: str, device: str | None) -> Run:
+    cfg = read_config()
+    with (
+        joined(device, cfg.dist_params, launcher) as process,
+        recorded_log(cfg.log_level if process.is_main else "ERROR") as write_log_to,
+    ):
+        record = run_record(cfg, process)
+        log_record(record, cfg)
+        report_unused_gpus(process, local_processes())
+        start = on_main(partial(find_start, cfg))
+        runner = build_runner(cfg, process, validate, start)
+        runner.meta |= record
+
+        # Only now that nothing is left to refuse is a folder taken.
+        folder = on_main(partial(start.take_folder, cfg.name, runner.epoch))
+        if process.is_main:
+            write_log_to(folder.log)
+            (folder.path / "config.py").write_text(as_source(cfg.experiment()), encoding="utf-8")
+            log_plan(runner)
+            log.info(f"Work directory: {folder.path}")
+        try:
+            runner.run(folder.path)
+        except Exception as error:
+            log.error(error, exc_info=not isinstance(error, DetboxError), extra=FILE_ONLY)
+            raise
+        return on_main(partial(_finished, folder))
+
+
+def build_runner(cfg: Config, process: Process, validate: bool = True, start: Start | None = None) -> EpochBasedRunner:
+    """A runner that is ready to run, resumed if `start` names a checkpoint."""
+    if cfg.optimizer is None or cfg.runner is None:
+        raise UserError("Training needs `optimizer` and `runner`. Inherit them from a shipped config with _base_.")
+    evaluates = validate and cfg.evaluation is not None
+    set_determinism(cfg.deterministic)
+    seed_everything(cfg.seed)
+    data = DATASETS.build(cfg.data, "data", "ImageData")
+    data.load("train", *(["val"] if evaluates or any(mode == "val" for mode, _ in cfg.workflow) else []))
+    data.describe()
+    classes = list(data.indexes["train"].classes)
+    resumed = load_resumable(start.file, cfg, classes) if start and start.file else None
+    model = _build_model(cfg, classes, process, is_resumed=resumed is not None)
+
+    step = STEPS.build(
+        cfg.optimizer_config or {},
+        "optimizer_config",
+        "TrainStep",
+        model=model,
+        process=process,
+        precision=_precision(cfg, process, resumed),
+        compile=cfg.compile,
+        find_unused_parameters=cfg.dist_params.find_unused_parameters,
+    )
+    total_batch = data.batch_size * process.world_size * step.cumulative_iters
+    optimizer = build_optimizer(model, cfg.optimizer, cfg.auto_scale_lr, total_batch)
+    parts = {"cfg": cfg, "process": process, "data": data, "model": model, "step": step, "optimizer": optimizer}
+    runner = RUNNERS.build(cfg.runner, "runner", "EpochBasedRunner", **parts)
+    _register_hooks(runner, evaluates)
+    seed_everything(cfg.seed + process.rank)  # the same weights on every rank, but not the same dropout
+    if resumed and resumed.training:
+        runner.load_state_dict(resumed.training)
+        if runner.epoch > runner.max_epochs:
+            raise UserError(f"The run has already done {runner.epoch} epochs. Set runner.max_epochs above that.")
+    runner.open_data()
+    return runner
+
+
+def _build_model(cfg: Config, classes: list[str], process: Process, is_resumed: bool) -> nn.Module:
+    model = MODELS.build(cfg.model, "model", num_classes=len(classes))
+    if cfg.load_from and not is_resumed:
+        load_for_fine_tuning(model, classes, load_checkpoint(cfg.load_from), cfg.load_from)
+    elif not is_resumed:
+        warn_of_frozen_noise(model)
+    if cfg.sync_bn and process.on_gpu and process.world_size > 1:
+        model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    elif cfg.sync_bn:
+        log.warning("sync_bn has no effect here: it needs several processes on GPUs.")
+    return to_device(model, process.device)
+
+
+def _precision(cfg: Config, process: Process, resumed: Checkpoint | None) -> str:
+    """What `auto` chose for a run stays chosen, as long as the run stays on the same hardware."""
+    if cfg.precision == "auto" and resumed and resumed.training:
+        same_hardware = resumed.meta["environment"]["device"] == environment(process)["device"]
+        if same_hardware and resumed.meta["config"]["precision"] == "auto":
+            return resumed.training["precision"]
+    return choose_precision(cfg.precision, process.device)
+
+
+def _register_hooks(runner: EpochBasedRunner, evaluates: bool) -> None:
+    cfg = runner.cfg
+    for key, scheduler in (("lr_config", hooks.RateHook), ("momentum_config", hooks.MomentumHook)):
+        if (spec := getattr(cfg, key)) is not None:
+            runner.register_hook(scheduler(POLICIES.build(spec, key, "constant"), runner.optimizer))
+    for key, default_type, spec in (
+        ("ema", "EMAHook", cfg.ema),
+        ("evaluation", "EvalHook", cfg.evaluation if evaluates else None),
+        ("log_config", "LogHook", cfg.log_config),
+        ("checkpoint_config", "CheckpointHook", cfg.checkpoint_config),
+    ):
+        if spec is not None:
+            runner.register_hook(HOOKS.build(spec, key, default_type, runner=runner))
+    for hook in (hooks.DivergenceHook(), hooks.NormAverageHook(), hooks.ResultsHook()):
+        runner.register_hook(hook)
+    with under("custom_hooks"):
+        for key, spec in each(cfg.custom_hooks or []):
+            with under(key):
+                factory, arguments = HOOKS.resolve(spec)
+                priority = arguments.pop("priority", None)
+                runner.register_hook(construct(factory, arguments, runner=runner), priority)
+
+
+def _finished(folder: WorkDir) -> Run:
+    if not folder.best.exists():
+        return Run(folder.path, folder.last, {})
+    return Run(folder.path, folder.best, json.loads(folder.metrics.read_bytes()))

@@ -1,0 +1,125 @@
+"""The checkpoint format: tensors and plain values only, so that opening one runs no code of its author's."""
+
+import hashlib
+import http.client
+import urllib.parse
+import urllib.request
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock
+
+from toolbox.console import log, track
+from toolbox.errors import UserError
+from toolbox.files import cache_dir, replacing
+from toolbox.registry import IMPORTERS
+
+FORMAT = "detbox"
+VERSION = 1
+
+
+@dataclass
+class Checkpoint:
+    """Enough to predict with. `training` makes it enough to resume from."""
+
+    model: dict[str, Any]
+    """The `model` section of the config."""
+    weights: dict[str, torch.Tensor]
+    """The weights to predict with: the EMA, if the run kept one."""
+    classes: list[str]
+    class_ids: list[int | str]
+    preprocessing: dict[str, Any]
+    """`size`, as [width, height], and the evaluation `pipeline`."""
+    test_cfg: dict[str, Any]
+    plugins: list[str] = field(default_factory=list)
+    meta: dict[str, Any] = field(default_factory=dict)
+    """The run's date, command, seed, environment, config, epoch and metrics."""
+    training: dict[str, Any] | None = None
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether an importer worked out the model and classes from another project's file."""
+        return "imported_from" in self.meta
+
+    def save(self, path: Path) -> None:
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            torch.save({"format": FORMAT, "version": VERSION, **_storable(vars(self), "")}, file)
+
+
+def _storable(value: Any, where: str) -> Any:
+    """Only what `weights_only=True` loads: anything else, in a hook's state say, would lose the whole file."""
+    if isinstance(value, Mapping):
+        return {_storable(key, where): _storable(item, f"{where}/{key}") for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(_storable(item, where) for item in value)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, torch.Tensor) or value is None or type(value) in (bool, int, float, str):
+        return value
+    raise UserError(
+        f"Cannot save {where}, a {type(value).__name__}. Keep only tensors, numbers, strings, lists and dicts there."
+    )
+
+
+def load_checkpoint(name: str | Path) -> Checkpoint:
+    """Open a path or URL, in this project's format or one that an importer recognises."""
+    path = fetch(name)
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged file fails in as many ways as it has bytes
+        raise UserError(
+            f"Cannot open {path} as a checkpoint ({type(error).__name__}). It is damaged, or holds objects other "
+            "than tensors and plain values, which are never loaded. Copy or download it again."
+        ) from None
+    if isinstance(content, dict) and content.get("format") == FORMAT:
+        del content["format"]
+        if (version := content.pop("version", None)) != VERSION:
+            raise UserError(f"{path} has format version {version}, and this release reads {VERSION}. Upgrade detbox.")
+        try:
+            return Checkpoint(**content)
+        except TypeError as error:
+            raise UserError(f"{path} has been altered: {error}. Use the file as training wrote it.") from None
+    for importer in IMPORTERS.components().values():
+        if checkpoint := importer(content, path):
+            return checkpoint
+    raise UserError(
+        f"{path} is not a checkpoint that detbox knows. Give one that it wrote, or one from the authors of: "
+        f"{', '.join(IMPORTERS.components())}."
+    )
+
+
+def fetch(name: str | Path) -> Path:
+    """The local file for a path or URL. A URL is downloaded once and kept."""
+    url = urllib.parse.urlparse(str(name))
+    if url.scheme not in ("http", "https"):
+        path = Path(name).expanduser()
+        if not path.is_file():
+            raise UserError(f"There is no checkpoint file {name}. A run keeps its own in WORK_DIR/weights/best.pt.")
+        return path
+    path = cache_dir("weights") / f"{hashlib.sha256(str(name).encode()).hexdigest()[:12]}-{Path(url.path).name}"
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            _download(str(name), path)
+    return path
+
+
+def _download(url: str, path: Path) -> None:
+    log.info(f"Downloading {url}")
+    try:
+        with urllib.request.urlopen(url, timeout=20) as response, replacing(path) as temporary:
+            size = int(response.headers.get("Content-Length", 0))
+            with temporary.open("wb") as file:
+                for block in track(iter(lambda: response.read(2**20), b""), "MB", -(-size // 2**20)):
+                    file.write(block)
+            # A login page or a cut connection must not stay in the cache as if it were the weights.
+            load_checkpoint(temporary)
+    except (OSError, http.client.HTTPException, UserError) as error:
+        reason = "the answer is not a whole checkpoint" if isinstance(error, UserError) else error
+        raise UserError(
+            f"Cannot download {url}: {reason}. Fetch the file on a machine with a network and pass its path "
+            "(for training: --load-from FILE)."
+        ) from None

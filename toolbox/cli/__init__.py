@@ -1,0 +1,30 @@
+"""The `detbox` command."""
+
+import sys
+from collections.abc import Sequence
+
+from toolbox.cli.commands import build_parser
+from toolbox.errors import DetboxError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code: 2 for a user's mistake, 1 for another failure."""
+    options = vars(build_parser().parse_args(arguments))
+    try:
+        options.pop("run")(**options)
+    except DetboxError as error:
+        print(f"detbox: error: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        print("detbox: interrupted. A training run continues with --auto-resume.", file=sys.stderr)
+        return 130
+    except ImportError as error:
+        if "libGL" not in str(error) and "libg" not in str(error):
+            raise
+        print(
+            f"detbox: error: OpenCV needs a desktop library that this machine lacks ({error}). Run:\n"
+            "  pip uninstall -y opencv-python && pip install --force-reinstall --no-deps opencv-python-headless",
+            file=sys.stderr,
+        )
+        return 2
+    return 0

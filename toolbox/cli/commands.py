@@ -1,0 +1,116 @@
+"""Each command's arguments. What a command needs is imported when it runs, so that --help answers at once."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+import toolbox
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="detbox", description=toolbox.__doc__)
+    parser.add_argument("--version", action="version", version=f"detbox {toolbox.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Callable[..., None], *adders: Callable[[argparse.ArgumentParser], None]) -> None:
+        subparser = commands.add_parser(name, help=run.__doc__, description=run.__doc__, allow_abbrev=False)
+        subparser.set_defaults(run=run)
+        for add in adders:
+            add(subparser)
+
+    command("demo", _demo, _add_device)
+    command("train", _train, _add_config, _add_training, _add_device, _add_processes)
+    command("test", _test, _add_config, _add_testing, _add_device, _add_processes)
+    command("predict", _predict, _add_prediction, _add_device)
+    command("print-config", _print_config, _add_config)
+    return parser
+
+
+def _add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", help="a config file, such as configs/finetune/yolox_nano.py")
+    parser.add_argument("--data", metavar="PATH", help="a data set to use in place of the config's")
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="settings to change, such as runner.max_epochs=3",
+    )
+
+
+def _add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: a GPU if there is one)")
+
+
+def _add_processes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--gpus", type=int, metavar="N", help="run N processes, on CPUs where there is no GPU")
+    parser.add_argument("--gpu-ids", type=int, nargs="+", metavar="ID", help="run one process on each of these GPUs")
+    parser.add_argument(
+        "--launcher",
+        choices=["auto", "none", "pytorch"],
+        default="auto",
+        help="whether torchrun started this command (default: find out)",
+    )
+
+
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--work-dir", metavar="DIR", help="where to write (default: work_dirs/CONFIG, numbered)")
+    parser.add_argument("--load-from", metavar="CKPT", help="start from these weights: a path or URL")
+    parser.add_argument("--resume-from", metavar="CKPT|EPOCH", help="continue from a checkpoint, or an epoch's number")
+    parser.add_argument("--auto-resume", action="store_true", help="continue the named or newest run, if there is one")
+    parser.add_argument("--seed", type=int, metavar="N")
+    parser.add_argument("--deterministic", action="store_true", help="use only kernels that repeat their results")
+    parser.add_argument("--no-validate", dest="validate", action="store_false", help="never compute mAP")
+
+
+def _add_testing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", nargs="?", help="a path or URL")
+    parser.add_argument("--detections", metavar="FILE", help="score this COCO results file in place of a checkpoint")
+    parser.add_argument("--split", default="val", help="train, val, test or one of the data set's own (default: val)")
+    parser.add_argument("--work-dir", metavar="DIR", help="where to write (default: work_dirs/CONFIG_test, numbered)")
+
+
+def _add_prediction(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", help="a path or URL")
+    parser.add_argument("source", help="an image, or a folder of them")
+    parser.add_argument("--out-dir", metavar="DIR", help="where to write (default: predictions, numbered)")
+    parser.add_argument("--score-thr", type=float, default=0.25, help="the lowest score to keep (default: 0.25)")
+    parser.add_argument("--plugin-dir", action="append", metavar="DIR", help="a plugin that the model needs")
+
+
+def _overrides(cfg_options: list[str]) -> dict[str, Any]:
+    from toolbox.config.overrides import parse_overrides
+
+    return parse_overrides(cfg_options)
+
+
+def _demo(device: str | None) -> None:
+    """Draw a small data set, train a detector on it and show what it finds."""
+    from toolbox.apis.demo import run_demo
+
+    run_demo(device)
+
+
+def _train(cfg_options: list[str], **options: Any) -> None:
+    """Train a detector."""
+    toolbox.train(cfg_options=_overrides(cfg_options), **options)
+
+
+def _test(cfg_options: list[str], **options: Any) -> None:
+    """Score a checkpoint, or a file of detections."""
+    toolbox.evaluate(cfg_options=_overrides(cfg_options), **options)
+
+
+def _predict(source: str, out_dir: str | None, **options: Any) -> None:
+    """Find objects in an image or a folder."""
+    from toolbox.apis.prediction import predict_files
+
+    predict_files(toolbox.Predictor(**options), source, out_dir)
+
+
+def _print_config(config: str, data: str | None, cfg_options: list[str]) -> None:
+    """Show a config with its bases and overrides applied."""
+    from toolbox.config import load_config
+
+    print(load_config(config, _overrides(cfg_options), data).source(), end="")

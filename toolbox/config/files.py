@@ -1,0 +1,117 @@
+"""Running a Python config file and the files that it inherits from."""
+
+import ast
+import inspect
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import ConfigDict
+
+from toolbox.config.tree import merge
+from toolbox.errors import UserError, suggest
+from toolbox.files import SHIPPED, locate
+
+
+@dataclass
+class Source:
+    """What a config file and its bases hold."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    homes: dict[str, Path] = field(default_factory=dict)
+    """The last file to set each top-level name."""
+    consumed: dict[str, Path] = field(default_factory=dict)
+    """For each name that some file computed other values from, the last such file."""
+    idle: set[str] = field(default_factory=set)
+    """The names that no file has read since they were last set."""
+
+
+def find_config(name: str | Path, *folders: Path) -> Path:
+    path = locate(name, *folders)
+    if path is None or not path.is_file():
+        shipped = [file.relative_to(SHIPPED).as_posix() for file in SHIPPED.glob("configs/**/[!_]*.py")]
+        choices = [file for file in shipped if "_base_" not in file]
+        raise UserError(f"There is no config file {name}. {suggest(name, choices)}")
+    if path.suffix != ".py":
+        raise UserError(f"{name} is not a config. Give a Python file such as configs/finetune/yolox_nano.py.")
+    return path
+
+
+def read_config(path: Path, children: tuple[Path, ...] = ()) -> Source:
+    """Run `path` over its `_base_` files. Of several bases, the later one wins."""
+    if path in children:
+        circle = " -> ".join(file.name for file in (*children, path))
+        raise UserError(f"The _base_ files form a circle: {circle}. Remove one of the links.")
+    try:
+        tree = ast.parse(path.read_bytes(), str(path))
+    except SyntaxError as error:
+        raise UserError(f"{path}, line {error.lineno}: {error.msg}. A config must be valid Python.") from None
+
+    source = Source()
+    for name in _take_bases(tree, path):
+        base = read_config(find_config(name, path.parent), (*children, path))
+        source.values = merge(source.values, base.values)
+        source.homes |= base.homes
+        source.consumed |= base.consumed
+        source.idle |= base.idle
+
+    inherited = ConfigDict(source.values)
+    own = _run(tree, path, inherited)
+    read = _names_read(tree)
+    source.values = merge(inherited.to_dict(), own)
+    source.homes |= dict.fromkeys(own, path)
+    source.consumed |= dict.fromkeys(read, path)
+    source.idle = (source.idle | own.keys()) - read
+    return source
+
+
+def _take_bases(tree: ast.Module, path: Path) -> list[str]:
+    """Remove the `_base_` assignment, so that the name can stand for the inherited values instead."""
+    for statement in tree.body:
+        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "_base_":
+            tree.body.remove(statement)
+            try:
+                names = ast.literal_eval(statement.value)
+            except ValueError:
+                names = None
+            names = list(names) if isinstance(names, list | tuple) else [names]
+            if not all(isinstance(name, str) for name in names):
+                raise UserError(f"{path}, line {statement.lineno}: write _base_ as a path or a list of paths.")
+            return names
+    return []
+
+
+class _UnwrapBraces(ast.NodeTransformer):
+    """Reads mmengine's `{{_base_.x}}` as `_base_.x`."""
+
+    def visit_Set(self, node: ast.Set) -> ast.AST:
+        inner = node.elts[0]
+        return inner.elts[0] if isinstance(inner, ast.Set) else self.generic_visit(node)
+
+
+def _run(tree: ast.Module, path: Path, inherited: ConfigDict) -> dict[str, Any]:
+    scope: dict[str, Any] = {"__file__": str(path), "_base_": inherited}
+    try:
+        exec(compile(_UnwrapBraces().visit(tree), str(path), "exec"), scope)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        line = next((frame.lineno for frame in reversed(frames) if frame.filename == str(path)), 1)
+        raise UserError(f"{path}, line {line}: {type(error).__name__}: {error}") from None
+    imports = (node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom))
+    imported = {alias.asname or alias.name for node in imports for alias in node.names}
+    return {
+        name: value
+        for name, value in scope.items()
+        if not (name.startswith("_") or name in imported or inspect.ismodule(value) or callable(value))
+    }
+
+
+def _names_read(tree: ast.Module) -> set[str]:
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "_base_":
+            names.add(node.attr)
+    return names

@@ -1,0 +1,121 @@
+"""The top-level keys of a config, with their defaults."""
+
+from dataclasses import dataclass, field, fields, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from toolbox.config.tree import as_source, freeze, plain
+from toolbox.registry import (
+    DATASETS,
+    HOOKS,
+    MODELS,
+    POLICIES,
+    RUNNERS,
+    STEPS,
+    Count,
+    Part,
+    Positive,
+    PositiveInt,
+    Probability,
+    Spec,
+    construct,
+)
+
+_INVOCATION = ("work_dir", "resume_from", "auto_resume")
+_declared: dict[str, Any] = {}
+
+
+def declare_setting(name: str, default: Any = None) -> None:
+    """Let configs use one more top-level key. A plugin reads it as `runner.cfg.extras[name]`."""
+    _declared[name] = default
+
+
+@dataclass(frozen=True)
+class PredictSettings:
+    """`test_cfg`: how raw scores become detections."""
+
+    score_thr: Probability = 0.001
+    nms_iou: Probability = 0.65
+    max_per_img: PositiveInt | None = None
+
+
+@dataclass(frozen=True)
+class RateScaling:
+    """`auto_scale_lr`: a recipe's rate, and the total batch that it was chosen for."""
+
+    base_lr: Positive | None = None
+    base_batch_size: PositiveInt | None = None
+    rule: Literal["linear", "sqrt"] = "linear"
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """`dist_params`."""
+
+    backend: Literal["auto", "nccl", "gloo"] = "auto"
+    timeout_minutes: Positive = 30
+    find_unused_parameters: bool = False
+
+
+@dataclass(frozen=True)
+class Config:
+    model: Annotated[Spec, Part(MODELS)]
+    data: Annotated[Spec, Part(DATASETS, "ImageData")]
+    test_cfg: PredictSettings = PredictSettings()
+    optimizer: Spec | None = None
+    optimizer_config: Annotated[Spec | None, Part(STEPS, "TrainStep")] = None
+    auto_scale_lr: RateScaling = RateScaling()
+    lr_config: Annotated[Spec | None, Part(POLICIES, "constant")] = None
+    momentum_config: Annotated[Spec | None, Part(POLICIES, "constant")] = None
+    ema: Annotated[Spec | None, Part(HOOKS, "EMAHook")] = None
+    runner: Annotated[Spec | None, Part(RUNNERS, "EpochBasedRunner")] = None
+    workflow: tuple[tuple[Literal["train", "val"], PositiveInt], ...] = (("train", 1),)
+    evaluation: Annotated[Spec | None, Part(HOOKS, "EvalHook")] = field(default_factory=dict)
+    checkpoint_config: Annotated[Spec, Part(HOOKS, "CheckpointHook")] = field(default_factory=dict)
+    log_config: Annotated[Spec | None, Part(HOOKS, "LogHook")] = field(default_factory=dict)
+    log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    custom_hooks: Annotated[Any, Part(HOOKS, many=True)] = ()
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    compile: bool = False
+    sync_bn: bool = False
+    dist_params: Distribution = Distribution()
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
+    deterministic: bool = False
+    load_from: str | None = None
+    resume_from: str | Count | None = None
+    auto_resume: bool = False
+    work_dir: str | None = None
+    plugin: bool = True
+    plugin_dir: str | tuple[str, ...] | None = None
+    extras: Spec = field(default_factory=dict)
+    """The keys that plugins declared."""
+    name: str = "config"
+    """What the default work directory is called."""
+
+    @classmethod
+    def setting_names(cls) -> list[str]:
+        return [*(key.name for key in fields(cls) if key.name not in ("extras", "name")), *_declared]
+
+    @classmethod
+    def from_tree(cls, tree: Spec, name: str) -> "Config":
+        values = dict(freeze(tree))
+        extras = {key: values.pop(key, default) for key, default in _declared.items()}
+        return construct(cls, values, extras=freeze(extras), name=name)
+
+    def tree(self) -> dict[str, Any]:
+        values = {key: self.extras[key] if key in self.extras else getattr(self, key) for key in self.setting_names()}
+        sections = {key: vars(value) for key, value in values.items() if is_dataclass(value)}
+        return dict(plain(values | sections))
+
+    def experiment(self) -> dict[str, Any]:
+        """The settings as a run records them: paths are absolute, and where it writes or resumes is left out."""
+        tree = {key: value for key, value in self.tree().items() if key not in _INVOCATION}
+        for section, key in ((tree, "load_from"), (tree["data"], "root"), (tree["data"], "images")):
+            if isinstance(section.get(key), str) and "://" not in section[key]:
+                section[key] = str(Path(section[key]).expanduser().resolve())
+        return tree
+
+    def source(self) -> str:
+        return as_source(self.tree())

@@ -1,0 +1,89 @@
+"""The log and the progress bars: live on a terminal, plain lines everywhere else."""
+
+import logging
+import logging.handlers
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from terminaltables import AsciiTable
+
+T = TypeVar("T")
+
+log = logging.getLogger("detbox")
+FILE_ONLY = {"file_only": True}
+"""Pass as `extra=` for detail that belongs in the log file but would flood the screen."""
+
+_screen = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _ScreenHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not getattr(record, "file_only", False) or log.isEnabledFor(logging.DEBUG):
+            prefix = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
+            _screen.print(prefix + self.format(record), style="yellow" if prefix else None)
+
+
+log.addHandler(_ScreenHandler())
+log.setLevel(logging.INFO)
+log.propagate = False
+
+
+@contextmanager
+def recorded_log(level: str) -> Iterator[Callable[[Path], None]]:
+    """Record the log at `level`. The function given names the file, which also gets the earlier lines."""
+    memory = logging.handlers.MemoryHandler(capacity=0)
+
+    def write_to(path: Path) -> None:
+        handler = logging.FileHandler(path, encoding="utf-8")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        memory.setTarget(handler)
+        memory.flush()
+
+    previous = log.level
+    log.setLevel(level)
+    log.addHandler(memory)
+    try:
+        yield write_to
+    finally:
+        log.removeHandler(memory)
+        log.setLevel(previous)
+        if memory.target:
+            memory.target.close()
+
+
+def shows_progress() -> bool:
+    return sys.stdout.isatty() and log.isEnabledFor(logging.INFO)
+
+
+def progress_bar() -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=20),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        console=_screen,
+        transient=True,
+        refresh_per_second=4,
+        disable=not shows_progress(),
+    )
+
+
+def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+    """Iterate under a progress bar."""
+    if not shows_progress():
+        yield from items
+        return
+    with progress_bar() as bar:
+        yield from bar.track(items, total=total, description=description)
+
+
+def table(rows: Sequence[Sequence[Any]]) -> str:
+    """A text table whose first row is the heading. Every column but the first is set to the right."""
+    drawn = AsciiTable([[str(cell) for cell in row] for row in rows])
+    drawn.justify_columns = dict.fromkeys(range(1, len(rows[0])), "right")
+    return str(drawn.table)

@@ -1,0 +1,104 @@
+"""Decoded, resized images in one memory-mapped file that every rank and worker shares."""
+
+import hashlib
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+from filelock import FileLock
+
+from toolbox.console import log, track
+from toolbox.data.images import read_image, resize
+from toolbox.errors import UserError
+from toolbox.files import cache_dir, replacing
+from toolbox.structures.geometry import Size
+from toolbox.structures.index import Index
+
+KEEP_BYTES = 20 * 2**30
+"""Older cache files are deleted while all of them together exceed this."""
+
+
+class ImageCache:
+    def __init__(self, index: Index, frame: Size) -> None:
+        """Holds the images of `index`, shrunk to fit `frame`. Smaller ones keep their size."""
+        sizes = (index.size(image) for image in range(len(index)))
+        self.sizes = np.array([size.scaled(min(1, size.ratio_to_fit(frame))) for size in sizes], np.int64)
+        self.offsets = np.concatenate([[0], np.cumsum(self.sizes.prod(axis=1) * 3)])
+        self.bytes = int(self.offsets[-1])
+        self.files = index.files
+        digest = hashlib.sha256(self.sizes.tobytes())
+        for file in index.files.tolist():
+            status = os.stat(file)  # noqa: PTH116 (a Path for each of 100,000 files is slow)
+            digest.update(repr((file, status.st_size, status.st_mtime_ns)).encode())
+        self.path = cache_dir("images") / f"{digest.hexdigest()[:24]}.bin"
+        self._pixels: np.ndarray | None = None
+
+    def fits(self) -> bool:
+        """Whether the file is sure to stay in memory and leaves room on its disk."""
+        room = self.path.exists() or self.bytes < shutil.disk_usage(self.path.parent).free / 2
+        return room and self.bytes < psutil.virtual_memory().total / 2
+
+    def fill(self) -> None:
+        """Write the file unless it exists. Other ranks and runs wait for the one that writes."""
+        with FileLock(self.path.with_suffix(".lock")):
+            if self.path.exists() and self.path.stat().st_size == self.bytes:
+                self.path.touch()
+                return
+            try:
+                self._write()
+            except OSError as error:
+                raise UserError(
+                    f"Cannot write the image cache {self.path}: {error.strerror}. Set DETBOX_CACHE to a folder "
+                    "with more room, or data.cache=False."
+                ) from None
+        self._prune()
+
+    def __getitem__(self, image: int) -> np.ndarray:
+        if self._pixels is None:
+            self._pixels = np.asarray(np.memmap(self.path, np.uint8, "r"))
+        width, height = self.sizes[image]
+        return self._pixels[self.offsets[image] : self.offsets[image + 1]].reshape(height, width, 3)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pixels": None}  # a spawned worker maps the file itself
+
+    def _write(self) -> None:
+        def decode(image: int) -> np.ndarray:
+            return resize(read_image(self.files[image]), Size(*self.sizes[image].tolist()))
+
+        count, chunk = len(self.files), 64  # chunks bound the images that wait to be written
+        with replacing(self.path) as temporary, temporary.open("wb") as file, ThreadPoolExecutor() as pool:
+            chunks = (pool.map(decode, range(i, min(i + chunk, count))) for i in range(0, count, chunk))
+            for pixels in track((pixels for done in chunks for pixels in done), "Caching images", count):
+                file.write(np.ascontiguousarray(pixels).data)
+
+    def _prune(self) -> None:
+        # A file that another run holds open cannot be deleted on Windows, and stays readable elsewhere.
+        with suppress(OSError):
+            total = 0
+            for file in sorted(self.path.parent.glob("*.bin"), key=_age):
+                total += file.stat().st_size
+                if total > KEEP_BYTES and file != self.path:
+                    file.unlink()
+
+
+def _age(file: Path) -> float:
+    return -file.stat().st_mtime
+
+
+def open_cache(index: Index, frame: Size, wanted: bool | str) -> ImageCache | None:
+    """The filled cache, or None if it is not `wanted`, or is "auto" and would not fit."""
+    if not wanted:
+        return None
+    cache = ImageCache(index, frame)
+    if wanted == "auto" and not cache.fits():
+        log.info(f"Image cache: off, since its {cache.bytes / 2**30:.1f} GB would not fit (data.cache=True forces it)")
+        return None
+    cache.fill()
+    log.info(f"Image cache: {cache.bytes / 2**20:,.0f} MB in {cache.path}")
+    return cache

@@ -1,0 +1,68 @@
+"""From a draw to a transformed sample."""
+
+import random
+from dataclasses import dataclass
+
+import numpy as np
+
+from toolbox.data.cache import ImageCache
+from toolbox.data.images import read_image
+from toolbox.data.pipeline import Pipeline
+from toolbox.data.sample import Context, Sample
+from toolbox.data.sampler import TRANSFORM_STREAM, Draw
+from toolbox.errors import UserError
+from toolbox.structures.geometry import Size, box_sides, clip_boxes
+from toolbox.structures.index import Index
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    """A source that is decoded only if it is painted."""
+
+    file: str
+    size: Size
+    position: int
+    cache: ImageCache | None
+
+    def read(self) -> np.ndarray:
+        return read_image(self.file) if self.cache is None else self.cache[self.position]
+
+
+class Samples:
+    def __init__(
+        self, index: Index, ignore: np.ndarray, pipeline: Pipeline, seed: int = 0, cache: ImageCache | None = None
+    ) -> None:
+        """`ignore` marks the objects of `index` that are neither learnt nor treated as background."""
+        self.index, self.ignore, self.pipeline, self.seed, self.cache = index, ignore, pipeline, seed, cache
+        self.with_objects = np.unique(index.images[~ignore])
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, draw: Draw) -> Sample:
+        rng = np.random.default_rng([self.seed, TRANSFORM_STREAM, draw.number])
+        # Users' transforms, and the libraries they wrap, often draw from the global generators.
+        random.seed(global_seed := int(rng.integers(2**32)))
+        np.random.seed(global_seed)
+
+        def another(needs_objects: bool) -> Sample:
+            if needs_objects and len(self.with_objects):
+                return self.source(int(self.with_objects[rng.integers(len(self.with_objects))]))
+            return self.source(int(rng.integers(len(self))))
+
+        sample = self.pipeline(self.source(draw.image), Context(draw.size, rng, draw.last_phase, another))
+        if len(sample.labels) and not 0 <= sample.labels.min() <= sample.labels.max() < len(self.index.classes):
+            raise UserError(
+                f"{self.pipeline.key} gave {sample.meta.file} the labels {sorted(set(sample.labels.tolist()))}, "
+                f"but they must lie between 0 and {len(self.index.classes) - 1}. Mend the transform that sets them."
+            )
+        return sample
+
+    def source(self, image: int) -> Sample:
+        """One image as it was annotated, with its boxes clipped and those without area left out."""
+        file, size, rows = str(self.index.files[image]), self.index.size(image), self.index.rows(image)
+        sample = Sample.of(ImageFile(file, size, image, self.cache), image, file)
+        sample.boxes = clip_boxes(self.index.boxes[rows].astype(np.float32), size)
+        sample.labels, sample.ignore = self.index.labels[rows], self.ignore[rows]
+        sample.keep(box_sides(sample.boxes).min(axis=1) > 0)
+        return sample

@@ -1,0 +1,1 @@
+"""The runner, its train step and hooks, and the processes that they run in."""

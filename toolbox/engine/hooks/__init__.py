@@ -1,0 +1,23 @@
+"""Hooks observe a run and schedule it. Importing this package registers the built-in ones."""
+
+from toolbox.engine.hooks.averaging import EMAHook, NormAverageHook
+from toolbox.engine.hooks.base import Hook
+from toolbox.engine.hooks.divergence import DivergenceHook
+from toolbox.engine.hooks.evaluating import EvalHook
+from toolbox.engine.hooks.logging import LogHook
+from toolbox.engine.hooks.results import ResultsHook
+from toolbox.engine.hooks.saving import CheckpointHook
+from toolbox.engine.hooks.scheduling import MomentumHook, RateHook
+
+__all__ = [
+    "CheckpointHook",
+    "DivergenceHook",
+    "EMAHook",
+    "EvalHook",
+    "Hook",
+    "LogHook",
+    "MomentumHook",
+    "NormAverageHook",
+    "RateHook",
+    "ResultsHook",
+]

@@ -1,0 +1,62 @@
+"""Averages of the model: over time, and over ranks."""
+
+import copy
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from toolbox.engine.distributed import average_norm_statistics
+from toolbox.engine.hooks.base import Hook, Runner
+from toolbox.registry import HOOKS, NonNegative, Positive
+
+
+@HOOKS.register_module()
+class EMAHook(Hook):
+    """Keeps a moving average of weights and statistics, which is what gets evaluated and published.
+
+    After update t the old average weighs (1 - 1 / `horizon`) * (1 - exp(-t / `ramp`)). Both are fractions of
+    the run when below 1, and otherwise counts of updates: a horizon of 5000 is a decay of 0.9998.
+    """
+
+    priority = "HIGH"
+
+    def __init__(self, runner: Runner, horizon: Positive = 0.01, ramp: NonNegative = 0.004) -> None:
+        per_epoch = -(-runner.schedule.iters_per_epoch // runner.step.cumulative_iters)
+        self.horizon, self.ramp = (
+            max(1, span * per_epoch * runner.max_epochs) if span < 1 else span for span in (horizon, ramp)
+        )
+        self.model = runner.eval_model = copy.deepcopy(runner.model).eval().requires_grad_(False)
+        self.averages, self.live = _floats(self.model), _floats(runner.model)
+        self.updates = 0
+
+    def describe(self, runner: Runner) -> str:
+        return f"The EMA averages the last {self.horizon:.0f} updates, with a ramp of {self.ramp:.0f}."
+
+    def after_train_iter(self, runner: Runner, **_: Any) -> None:
+        if runner.step.updated:
+            self.updates += 1
+            decay = (1 - 1 / self.horizon) * (1 - math.exp(-self.updates / self.ramp))
+            torch._foreach_lerp_(self.averages, self.live, 1 - decay)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"updates": self.updates, "weights": self.model.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.updates = state["updates"]
+        self.model.load_state_dict(state["weights"])
+
+
+class NormAverageHook(Hook):
+    """Averages BatchNorm statistics over ranks after each epoch, so that all evaluate and save one model."""
+
+    priority = "HIGH"
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        for model in dict.fromkeys([runner.model, runner.eval_model]):
+            average_norm_statistics(model)
+
+
+def _floats(model: nn.Module) -> list[Tensor]:
+    return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]

@@ -1,0 +1,101 @@
+"""Progress while training: log lines, the progress bar and TensorBoard's curves."""
+
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from toolbox.console import FILE_ONLY, log, progress_bar, shows_progress
+from toolbox.engine.distributed import RunningMeans
+from toolbox.engine.hooks.base import Hook, Runner, ends_epoch
+from toolbox.engine.hooks.results import rates
+from toolbox.hardware import memory_used
+from toolbox.registry import HOOKS, PositiveInt
+from toolbox.structures.batch import Batch
+
+
+@HOOKS.register_module()
+class LogHook(Hook):
+    """Reports the means of every `interval` iterations, and of those that end an epoch."""
+
+    priority = "LOW"
+
+    def __init__(self, interval: PositiveInt = 10, tensorboard: bool = True) -> None:
+        self.interval, self.tensorboard = interval, tensorboard
+        self.means = RunningMeans()
+        self.writer: SummaryWriter | None = None
+        self.bar = progress_bar()
+        self.task = self.bar.add_task("")
+
+    def before_train(self, runner: Runner) -> None:
+        self.began, self.first_iter = time.perf_counter(), runner.iter
+        if self.tensorboard and runner.process.is_main:
+            self.writer = SummaryWriter(runner.work_dir, purge_step=runner.iter + 1 if runner.iter else None)
+
+    def before_train_epoch(self, runner: Runner) -> None:
+        if runner.epoch == runner.schedule.last_phase_epoch:
+            log.info(f"Epoch {runner.epoch + 1} begins the last phase.")
+        self.title = f"Epoch {runner.epoch + 1}/{runner.max_epochs}"
+        self.bar.reset(self.task, total=runner.schedule.iters_per_epoch, description=self.title)
+        if shows_progress():
+            self.bar.start()
+        self._open_window()
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Batch, outputs: dict[str, Tensor]) -> None:
+        self.means.add({**outputs, "boxes": data_batch.targets.valid.sum() * runner.world_size})
+        self.waited += runner.data_seconds
+        self.images += len(data_batch) * runner.world_size
+        self.bar.advance(self.task)
+        last = ends_epoch(runner, batch_idx)
+        if last and shows_progress():
+            self.bar.stop()
+        if last or (batch_idx + 1) % self.interval == 0:
+            self._report(runner, batch_idx + 1, data_batch, on_screen=last or not shows_progress())
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        self._plot("val", runner.metrics or {}, runner.iter)
+
+    def after_val_epoch(self, runner: Runner, metrics: dict[str, float]) -> None:
+        log.info(f"Epoch {runner.epoch} val: {_losses(metrics)}")
+        self._plot("val", metrics, runner.iter)
+
+    def close(self, runner: Runner) -> None:
+        if shows_progress():
+            self.bar.stop()
+        if self.writer:
+            self.writer.close()
+
+    def _open_window(self) -> None:
+        self.opened, self.waited, self.images = time.perf_counter(), 0.0, 0
+
+    def _report(self, runner: Runner, position: int, batch: Batch, on_screen: bool) -> None:
+        losses = self.means.take()
+        boxes = losses.pop("boxes")
+        now, done = time.perf_counter(), runner.iter + 1
+        speed, waiting = self.images / (now - self.opened), self.waited / (now - self.opened)
+        left = timedelta(seconds=round((now - self.began) / (done - self.first_iter) * (runner.max_iters - done)))
+        memory = memory_used(runner.process.device) / 2**30
+        rate = rates(runner)
+        log.info(
+            f"{self.title} [{position}/{runner.schedule.iters_per_epoch}] {_losses(losses)}  lr {rate['lr']:.2e}  "
+            f"size {batch.size}  boxes {boxes:.0f}  {speed:.1f} images/s  data wait {waiting:.0%}  "
+            f"memory {memory:.1f} GB  time left {left}",
+            extra=None if on_screen else FILE_ONLY,
+        )
+        status = f"{self.title}  loss {losses['loss']:.2f}  {speed:.0f} images/s  {left} in all"
+        self.bar.update(self.task, description=status)
+        self._plot("train", losses | rate, done)
+        self._plot("speed", {"images_per_second": speed, "data_wait": waiting, "memory_gb": memory}, done)
+        self._open_window()
+
+    def _plot(self, group: str, values: Mapping[str, Any], iteration: int) -> None:
+        for name, value in values.items():
+            if self.writer and value is not None:
+                self.writer.add_scalar(f"{group}/{name}", value, iteration)
+
+
+def _losses(losses: Mapping[str, float]) -> str:
+    return "  ".join(f"{name} {value:.3f}" for name, value in losses.items())

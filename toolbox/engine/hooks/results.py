@@ -1,0 +1,54 @@
+"""results.csv: one row for each epoch."""
+
+import csv
+import time
+from typing import Any
+
+from torch import Tensor
+
+from toolbox.engine.distributed import RunningMeans
+from toolbox.engine.hooks.base import Hook, Runner
+from toolbox.files import replacing
+
+
+class ResultsHook(Hook):
+    """The file is written afresh from the runner's history, so a resumed run neither repeats nor misses a row."""
+
+    priority = "BELOW_NORMAL"
+
+    def __init__(self) -> None:
+        self.losses = RunningMeans()
+
+    def before_train(self, runner: Runner) -> None:
+        self._write(runner)
+
+    def after_train_iter(self, runner: Runner, outputs: dict[str, Tensor], **_: Any) -> None:
+        self.losses.add(outputs)
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        row = runner.history[-1]
+        row["seconds"] = time.perf_counter() - runner.started
+        first = {key: row[key] for key in ("epoch", "seconds")}
+        runner.history[-1] = first | self.losses.take() | rates(runner) | row
+        self._write(runner)
+
+    def after_val_epoch(self, runner: Runner, metrics: dict[str, float]) -> None:
+        if runner.history:
+            runner.history[-1].update(metrics)
+            self._write(runner)
+
+    def _write(self, runner: Runner) -> None:
+        if not runner.process.is_main or not runner.history:
+            return
+        columns = dict.fromkeys(key for row in runner.history for key in row)
+        path = runner.work_dir / "results.csv"
+        with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, list(columns))
+            writer.writeheader()
+            for row in runner.history:
+                writer.writerow({key: f"{v:.8g}" if isinstance(v, float) else v for key, v in row.items()})
+
+
+def rates(runner: Runner) -> dict[str, float]:
+    """Each parameter group's rate: `lr`, `lr1`, `lr2` and so on."""
+    return {f"lr{number or ''}": group["lr"] for number, group in enumerate(runner.optimizer.param_groups)}

@@ -1,0 +1,88 @@
+"""Writing last.pt, best.pt and the checkpoints of single epochs."""
+
+import shutil
+from dataclasses import asdict
+from typing import Any
+
+from toolbox.checkpoint import Checkpoint, load_checkpoint
+from toolbox.console import log
+from toolbox.engine.hooks.base import Hook, Runner
+from toolbox.engine.work_dir import WorkDir
+from toolbox.evaluation.scoring import figure
+from toolbox.files import make_dir, replacing, write_json
+from toolbox.registry import HOOKS, PositiveInt
+
+
+@HOOKS.register_module()
+class CheckpointHook(Hook):
+    """Writes last.pt after every epoch, and epochN.pt every `interval`, of which the newest `max_keep_ckpts` stay.
+
+    The one from just before the last phase always stays, so that the phase can be run again.
+    """
+
+    priority = "VERY_LOW"
+
+    def __init__(self, interval: PositiveInt = 1, max_keep_ckpts: PositiveInt | None = 5) -> None:
+        self.interval, self.max_keep_ckpts = interval, max_keep_ckpts
+        self.best: dict[str, Any] | None = None
+        """The `meta` of best.pt."""
+
+    def describe(self, runner: Runner) -> str | None:
+        before = runner.schedule.last_phase_epoch
+        return (
+            f"epoch{before}.pt, from just before the last phase, is kept." if 0 < before < runner.max_epochs else None
+        )
+
+    def before_train(self, runner: Runner) -> None:
+        self.folder = WorkDir(runner.work_dir)
+        # The file itself says what the best score is, so the two cannot disagree after a crash.
+        if runner.process.is_main and runner.epoch and self.folder.best.exists():
+            self.best = load_checkpoint(self.folder.best).meta
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        training = runner.state_dict()
+        if not runner.process.is_main:
+            return
+        done, before_last_phase = runner.epoch + 1, runner.schedule.last_phase_epoch
+        make_dir(self.folder.weights)
+        checkpoint = _published(runner)
+        if self._improves(runner):
+            checkpoint.save(self.folder.best)
+            write_json(self.folder.metrics, runner.metrics, indent=2)
+            self.best = checkpoint.meta
+        checkpoint.training = training
+        checkpoint.save(self.folder.last)
+        if done % self.interval == 0 or done == before_last_phase:
+            with replacing(self.folder.epoch(done)) as temporary:
+                shutil.copyfile(self.folder.last, temporary)
+        if self.max_keep_ckpts:
+            for number in set(self.folder.epochs()[: -self.max_keep_ckpts]) - {before_last_phase}:
+                self.folder.epoch(number).unlink()
+
+    def after_run(self, runner: Runner) -> None:
+        if self.best is None:
+            log.info(f"Finished without evaluation. The weights are in {self.folder.last}")
+            return
+        key = self.best["best_key"]
+        score = figure(self.best["metrics"][key])
+        log.info(f"Best {key} {score}, at epoch {self.best['epoch']}. The weights are in {self.folder.best}")
+
+    def _improves(self, runner: Runner) -> bool:
+        if runner.metrics is None:
+            return False
+        key = runner.meta["best_key"]
+        return self.best is None or runner.metrics[key] >= (self.best["metrics"].get(key) or 0)
+
+
+def _published(runner: Runner) -> Checkpoint:
+    index, plugins = runner.data.indexes["train"], runner.cfg.plugin_dir if runner.cfg.plugin else None
+    return Checkpoint(
+        model=dict(runner.cfg.model),
+        weights=runner.eval_model.state_dict(),
+        classes=list(index.classes),
+        class_ids=list(index.class_ids),
+        preprocessing=runner.data.preprocessing(),
+        test_cfg=asdict(runner.cfg.test_cfg),
+        plugins=[plugins] if isinstance(plugins, str) else list(plugins or []),
+        meta=runner.meta | {"epoch": runner.epoch + 1, "metrics": runner.metrics},
+    )

@@ -1,0 +1,53 @@
+"""Setting the rate and the momentum before each iteration."""
+
+from typing import Any
+
+import torch
+
+from toolbox.console import log
+from toolbox.engine.hooks.base import Hook, Runner
+from toolbox.engine.policies import Constant
+
+
+class RateHook(Hook):
+    priority = "VERY_HIGH"
+    name = "rate"
+
+    def __init__(self, policy: Constant, optimizer: torch.optim.Optimizer) -> None:
+        self.policy = policy
+        self.bases = [self.read(group) for group in optimizer.param_groups]
+
+    def read(self, group: dict[str, Any]) -> float:
+        return group["lr"]
+
+    def write(self, group: dict[str, Any], value: float) -> None:
+        group["lr"] = value
+
+    def describe(self, runner: Runner) -> str:
+        return f"The {self.name} {self.policy.describe(runner.schedule)}."
+
+    def before_train(self, runner: Runner) -> None:
+        if runner.schedule.iters_in(self.policy.warmup) > runner.max_iters:
+            log.warning(
+                f"The run ends before the {self.name} has warmed up. A warmup below 1 is a fraction of the run."
+            )
+
+    def before_train_iter(self, runner: Runner, **_: Any) -> None:
+        factor = self.policy.factor(runner.iter, runner.schedule)
+        for group, base in zip(runner.optimizer.param_groups, self.bases, strict=True):
+            self.write(group, base * factor)
+
+
+class MomentumHook(RateHook):
+    """Schedules SGD's momentum, or Adam's first beta."""
+
+    name = "momentum"
+
+    def read(self, group: dict[str, Any]) -> float:
+        return group["betas"][0] if "betas" in group else group["momentum"]
+
+    def write(self, group: dict[str, Any], value: float) -> None:
+        if "betas" in group:
+            group["betas"] = (value, *group["betas"][1:])
+        elif group["momentum"]:
+            group["momentum"] = max(value, 1e-8)  # at exactly 0, SGD refuses to keep its buffers

@@ -1,0 +1,69 @@
+"""How the rate, or the momentum, moves over a run: a factor on its base value at each iteration."""
+
+import math
+from dataclasses import dataclass
+
+from toolbox.registry import POLICIES, NonNegative, Positive
+from toolbox.structures.schedule import Schedule, Span
+
+
+@POLICIES.register_module("constant")
+@dataclass(frozen=True)
+class Constant:
+    """Rises from `warmup_ratio` to 1 over `warmup`, along a curve of degree `warmup_power`, and stays there."""
+
+    warmup: Span = 0
+    warmup_ratio: NonNegative = 0
+    warmup_power: Positive = 1
+
+    def factor(self, iteration: int, schedule: Schedule) -> float:
+        warmup = schedule.iters_in(self.warmup)
+        if iteration < warmup:
+            return self.warmup_ratio + (1 - self.warmup_ratio) * (iteration / warmup) ** self.warmup_power
+        return self.decayed(min(1, (iteration - warmup) / max(1, self.end(schedule) - warmup)))
+
+    def describe(self, schedule: Schedule) -> str:
+        warmup = schedule.iters_in(self.warmup)
+        rise = f"warms up for {warmup} iterations, then " if warmup else ""
+        if self.decayed(1) == 1:
+            return f"{rise}holds"
+        shape = type(self).__name__.lower()
+        return f"{rise}goes ({shape}) to {self.decayed(1):g} of its base by iteration {self.end(schedule)}"
+
+    def end(self, schedule: Schedule) -> int:
+        """The iteration at which the decay is complete."""
+        return schedule.iters
+
+    def decayed(self, progress: float) -> float:
+        """The factor at `progress`, from 0 to 1, through the decay."""
+        return 1
+
+
+@POLICIES.register_module("linear")
+@dataclass(frozen=True)
+class Linear(Constant):
+    final_ratio: NonNegative = 0
+
+    def decayed(self, progress: float) -> float:
+        return 1 + (self.final_ratio - 1) * progress
+
+
+@POLICIES.register_module("cosine")
+@dataclass(frozen=True)
+class Cosine(Constant):
+    final_ratio: NonNegative = 0
+
+    def decayed(self, progress: float) -> float:
+        return self.final_ratio + (1 - self.final_ratio) * (1 + math.cos(math.pi * progress)) / 2
+
+
+@POLICIES.register_module("yoloxwarmcos")
+@dataclass(frozen=True)
+class YOLOXWarmCos(Cosine):
+    """A quadratic warm-up, then a cosine that reaches its floor when the last phase begins."""
+
+    warmup_power: Positive = 2
+    final_ratio: NonNegative = 0.05
+
+    def end(self, schedule: Schedule) -> int:
+        return schedule.last_phase_epoch * schedule.iters_per_epoch

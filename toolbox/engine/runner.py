@@ -1,0 +1,205 @@
+"""The loop that drives training, validation and hooks over a workflow."""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine import dist
+from mmengine.runner import Priority, get_priority
+
+from toolbox.config import Config
+from toolbox.console import log, track
+from toolbox.engine.distributed import RunningMeans
+from toolbox.engine.randomness import random_state, set_random_state
+from toolbox.engine.step import TrainStep
+from toolbox.errors import UserError, suggest
+from toolbox.registry import RUNNERS, PositiveInt
+from toolbox.structures.batch import Batch, Progress
+from toolbox.structures.process import Process
+from toolbox.structures.schedule import Schedule, Span
+
+
+@RUNNERS.register_module()
+class EpochBasedRunner:
+    """`last_phase` is the end of the run in which mosaic stops, L1 starts and every epoch is evaluated."""
+
+    def __init__(
+        self,
+        cfg: Config,
+        process: Process,
+        data: Any,
+        model: Any,
+        step: TrainStep,
+        optimizer: torch.optim.Optimizer,
+        max_epochs: PositiveInt,
+        last_phase: Span = 0,
+    ) -> None:
+        if not any(mode == "train" for mode, _ in cfg.workflow):
+            raise UserError("workflow has no 'train' entry. Add ('train', 1), or only evaluate with `detbox test`.")
+        self.cfg, self.process, self.data = cfg, process, data
+        self.model, self.step, self.optimizer = model, step, optimizer
+        self.eval_model = model
+        """The model that is evaluated and published. The EMA hook puts its own here."""
+        self.schedule = Schedule(max_epochs, data.iters_per_epoch(process.world_size), last_phase)
+        self.max_epochs, self.max_iters = max_epochs, self.schedule.iters
+        self.epoch = self.iter = 0
+        """Counted from 0, and raised after the hooks of an epoch or iteration have run."""
+        self.history: list[dict[str, Any]] = []
+        """The rows of results.csv, one for each epoch. Hooks add to the last."""
+        self.metrics: dict[str, Any] | None = None
+        """The scores of this epoch, if it was evaluated."""
+        self.data_seconds = 0.0
+        """How long the last iteration waited for its batch."""
+        self.meta: dict[str, Any] = {}
+        """What each checkpoint records about the run."""
+        self.work_dir = Path()
+        self.logger = log
+        self.hooks: list[Any] = []
+        self.progress = Progress.at(0, False, process.device)
+        self.started = time.perf_counter()
+
+    @property
+    def rank(self) -> int:
+        return self.process.rank
+
+    @property
+    def world_size(self) -> int:
+        return self.process.world_size
+
+    @property
+    def in_last_phase(self) -> bool:
+        return self.epoch >= self.schedule.last_phase_epoch
+
+    def register_hook(self, hook: Any, priority: str | int | None = None) -> None:
+        """Lower numbers run first, and equal ones in the order of registration."""
+        if priority is not None:
+            hook.priority = priority
+        self.hooks.append(hook)
+        try:
+            self.hooks.sort(key=lambda each: get_priority(getattr(each, "priority", "NORMAL")))
+        except (KeyError, TypeError, ValueError):
+            raise UserError(
+                f"{type(hook).__name__} cannot have the priority {hook.priority!r}. Give 0 to 100, or a name. "
+                f"{suggest(hook.priority, Priority.__members__)}"
+            ) from None
+
+    def call_hook(self, stage: str, **arguments: Any) -> None:
+        for hook in self.hooks:
+            if method := getattr(hook, stage, None):
+                method(self, **arguments)
+
+    def open_data(self) -> None:
+        """Make the loaders. One pass of the training loader serves the whole run, so its workers never restart."""
+        self.train_dataloader = self.data.train_loader(self.schedule, self.iter, self.cfg.seed, self.process)
+        if any(mode == "val" for mode, _ in self.cfg.workflow):
+            self.val_dataloader = self.data.eval_loader("val", self.process)
+
+    def run(self, work_dir: Path) -> None:
+        self.work_dir = work_dir
+        self.started = time.perf_counter() - (self.history[-1]["seconds"] if self.history else 0)
+        batches = iter(self.train_dataloader)
+        try:
+            self.call_hook("before_run")
+            self.call_hook("before_train")
+            for mode in phases(self.cfg.workflow, self.epoch, self.max_epochs):
+                self.train_epoch(batches) if mode == "train" else self.val_epoch()
+            self.call_hook("after_train")
+            self.call_hook("after_run")
+        finally:
+            self.call_hook("close")
+
+    def train_epoch(self, batches: Iterator[Batch]) -> None:
+        self.model.train()
+        self.metrics = None
+        self.history.append({"epoch": self.epoch + 1, "seconds": 0.0})
+        self.progress.last_phase.fill_(self.in_last_phase)
+        self.call_hook("before_train_epoch")
+        length = self.schedule.iters_per_epoch
+        for position in range(length):
+            asked = time.perf_counter()
+            batch = next(batches).to(self.process.device)
+            self.data_seconds = time.perf_counter() - asked
+            self.progress.fraction.fill_(self.iter / self.max_iters)
+            self.call_hook("before_train_iter", batch_idx=position, data_batch=batch)
+            losses = self.step(batch, self.progress, self.optimizer, position, length)
+            self.call_hook("after_train_iter", batch_idx=position, data_batch=batch, outputs=losses)
+            self.iter += 1
+        self.call_hook("after_train_epoch")
+        self.epoch += 1
+
+    @torch.no_grad()
+    def val_epoch(self) -> None:
+        """The losses of the live weights on the val split. Neither they nor any statistic changes."""
+        self.model.eval()
+        self.call_hook("before_val")
+        self.call_hook("before_val_epoch")
+        last = max(0, self.iter - 1)
+        progress = Progress.at(last / self.max_iters, self.schedule.in_last_phase(last), self.process.device)
+        means = RunningMeans()
+        for position, batch in enumerate(track(self.val_dataloader, "Validating", len(self.val_dataloader))):
+            batch = batch.to(self.process.device)
+            self.call_hook("before_val_iter", batch_idx=position, data_batch=batch)
+            losses = self.step.objective(batch.inputs, batch.targets, progress)
+            means.add(losses, len(batch))
+            self.call_hook("after_val_iter", batch_idx=position, data_batch=batch, outputs=losses)
+        self.call_hook("after_val_epoch", metrics={f"val_{name}": value for name, value in means.take().items()})
+        self.call_hook("after_val")
+
+    def state_dict(self) -> dict[str, Any]:
+        """What resuming after this epoch needs. Every rank must call it, in `after_train_epoch`."""
+        state = {
+            "epoch": self.epoch + 1,
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict()["state"],
+            "parameters": self._parameter_names(),
+            "precision": self.step.precision,
+            "scaler": self.step.scaler.state_dict(),
+            "history": self.history,
+            "hooks": {name: hook.state_dict() for name, hook in self._stateful_hooks()},
+            "random": dist.all_gather_object(random_state(self.process)),
+        }
+        self.call_hook("before_save_checkpoint", checkpoint=state)
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Settings such as the rate come from the present config, and only what was learnt from `state`."""
+        self.epoch, self.history = state["epoch"], state["history"]
+        self.iter = self.epoch * self.schedule.iters_per_epoch
+        self.model.load_state_dict(state["model"])
+        by_name = {state["parameters"][number]: value for number, value in state["optimizer"].items()}
+        own = self.optimizer.state_dict()
+        own["state"] = {i: by_name[name] for i, name in enumerate(self._parameter_names()) if name in by_name}
+        self.optimizer.load_state_dict(own)
+        if state["scaler"]:
+            self.step.scaler.load_state_dict(state["scaler"])
+        for name, hook in self._stateful_hooks():
+            if name in state["hooks"]:
+                hook.load_state_dict(state["hooks"][name])
+        if self.rank < len(state["random"]):
+            set_random_state(state["random"][self.rank], self.process)
+        self.call_hook("after_load_checkpoint", checkpoint=state)
+
+    def _parameter_names(self) -> list[str]:
+        """In the optimizer's order, which changes with the parameter groups."""
+        names = {parameter: name for name, parameter in self.model.named_parameters()}
+        return [names[parameter] for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    def _stateful_hooks(self) -> Iterator[tuple[str, Any]]:
+        kinds = [type(hook).__name__ for hook in self.hooks]
+        for position, (kind, hook) in enumerate(zip(kinds, self.hooks, strict=True)):
+            if hasattr(hook, "state_dict"):
+                yield f"{kind}.{kinds[:position].count(kind)}", hook
+
+
+def phases(workflow: Sequence[Sequence[Any]], start: int, epochs: int) -> Iterator[str]:
+    """The modes left to run once `start` epochs are done, up to the validation that follows the last epoch."""
+    done = 0
+    for mode in itertools.cycle(mode for mode, count in workflow for _ in range(count)):
+        if done >= epochs and mode == "train":
+            return
+        if done >= start:
+            yield mode
+        done += mode == "train"

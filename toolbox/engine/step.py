@@ -1,0 +1,118 @@
+"""One training step: forward, loss, backward, clipping and the optimizer."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from toolbox.engine.distributed import copy_back, norm_statistics
+from toolbox.hardware import autocast
+from toolbox.registry import STEPS, Positive, PositiveInt
+from toolbox.structures.batch import Batch, Progress, Targets
+from toolbox.structures.process import Process
+
+
+class Objective(nn.Module):
+    """A detector's network and loss as one call, for DistributedDataParallel and torch.compile to wrap."""
+
+    def __init__(self, model: Any, device: str, precision: str) -> None:
+        super().__init__()
+        self.model, self.device, self.precision = model, device, precision
+
+    def forward(self, inputs: dict[str, Tensor], targets: Targets, progress: Progress) -> dict[str, Tensor]:
+        """The named losses, after their sum as `loss`."""
+        with autocast(self.device, self.precision):
+            raw = self.model(**inputs)
+        losses = self.model.loss(raw, targets, progress)
+        return {"loss": torch.stack(list(losses.values())).sum(), **losses}
+
+
+@dataclass(frozen=True)
+class Clipping:
+    max_norm: Positive
+    norm_type: Positive = 2
+
+
+@STEPS.register_module()
+class TrainStep:
+    """The gradients of `cumulative_iters` batches are averaged for each update.
+
+    An update that is not finite is undone, BatchNorm statistics included. With a fused optimizer nothing here
+    reads a value back from the device.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        process: Process,
+        precision: str,
+        compile: bool = False,
+        find_unused_parameters: bool = False,
+        grad_clip: Clipping | None = None,
+        cumulative_iters: PositiveInt = 1,
+    ) -> None:
+        self.precision, self.grad_clip, self.cumulative_iters = precision, grad_clip, cumulative_iters
+        self.objective = Objective(model, process.device, precision)
+        self.parallel = None
+        if process.world_size > 1:
+            self.parallel = DistributedDataParallel(
+                self.objective,
+                broadcast_buffers=False,
+                gradient_as_bucket_view=True,
+                find_unused_parameters=find_unused_parameters,
+            )
+        self.forward: Any = self.parallel or self.objective
+        if compile:
+            self.forward = torch.compile(self.forward)
+        self.scaler = torch.amp.GradScaler(torch.device(process.device).type, enabled=precision == "fp16")
+        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.statistics = norm_statistics(model)
+        self.statistics_before = torch.zeros(0)
+        self.updated = False
+        """Whether the last call ended with an update, as opposed to only adding to the gradients."""
+        self.skipped = torch.zeros((), dtype=torch.int64, device=process.device)
+        self.skipped_in_a_row = torch.zeros_like(self.skipped)
+
+    def __call__(
+        self, batch: Batch, progress: Progress, optimizer: torch.optim.Optimizer, position: int, length: int
+    ) -> dict[str, Tensor]:
+        """Learn from batch `position` of an epoch of `length`, whose last batch always ends with an update."""
+        first = position - position % self.cumulative_iters
+        group = min(self.cumulative_iters, length - first)
+        self.updated = position == first + group - 1
+        if position == first:
+            optimizer.zero_grad()
+            if self.statistics:
+                self.statistics_before = torch.cat(self.statistics)
+        with self.parallel.no_sync() if self.parallel and not self.updated else nullcontext():
+            losses = self.forward(batch.inputs, batch.targets, progress)
+            self.scaler.scale(losses["loss"] / group).backward()
+        if self.updated:
+            self._update(optimizer)
+        return {name: value.detach() for name, value in losses.items()}
+
+    def _update(self, optimizer: torch.optim.Optimizer) -> None:
+        self.scaler.unscale_(optimizer)
+        gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, self.grad_clip.norm_type if self.grad_clip else 2)
+        finite = norm.isfinite()  # the same on every rank, since gradients have been averaged
+        if self.grad_clip:
+            nn.utils.clip_grads_with_norm_(self.parameters, self.grad_clip.max_norm, norm)
+
+        if self.scaler.is_enabled():
+            self.scaler.step(optimizer)
+            self.scaler.update()
+        elif optimizer.defaults.get("fused"):
+            optimizer.found_inf = (~finite).float()  # type: ignore[attr-defined]
+            optimizer.step()
+        elif finite:
+            optimizer.step()
+
+        if self.statistics:
+            now = torch.cat(self.statistics)
+            copy_back(self.statistics, torch.where(finite & now.isfinite().all(), now, self.statistics_before))
+        self.skipped += ~finite
+        self.skipped_in_a_row.add_(1).mul_(~finite)

@@ -1,0 +1,69 @@
+"""Where the project keeps files, and how it writes them without ever leaving half of one."""
+
+import itertools
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import platformdirs
+
+from toolbox.errors import UserError
+
+_PACKAGE = Path(__file__).resolve().parent
+SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+"""The folder that holds the shipped `configs/` and `projects/`, in a checkout or an installed wheel."""
+
+
+def locate(name: str | Path, *folders: Path) -> Path | None:
+    """Look for a relative name in `folders`, then the current directory, then among the shipped files."""
+    places = (folder / Path(name).expanduser() for folder in (*folders, Path.cwd(), SHIPPED))
+    return next((place.resolve() for place in places if place.exists()), None)
+
+
+def cache_dir(kind: str) -> Path:
+    """A folder for files that can be made again. `DETBOX_CACHE` moves it."""
+    return make_dir(Path(os.environ.get("DETBOX_CACHE") or platformdirs.user_cache_dir("detbox")) / kind)
+
+
+def make_dir(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot create the folder {folder}: {error.strerror}. Name another.") from None
+    return folder
+
+
+def claim_numbered(folder: Path) -> Path:
+    """Create `folder`, or else `folder_2`, `folder_3`, ... Two processes never get the same one."""
+    make_dir(folder.parent)
+    for number in itertools.count(1):
+        candidate = folder.with_name(f"{folder.name}_{number}") if number > 1 else folder
+        try:
+            candidate.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return candidate
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a temporary path to write. It is synced and takes the place of `path` only if all went well."""
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        yield temporary
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any, indent: int = 0) -> None:
+    encoded = msgspec.json.encode(value)
+    with replacing(path) as temporary:
+        temporary.write_bytes((msgspec.json.format(encoded, indent=indent) if indent else encoded) + b"\n")

@@ -1,0 +1,100 @@
+"""Prediction from a checkpoint alone."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from toolbox.checkpoint import load_checkpoint
+from toolbox.config.plugins import import_plugins, import_shipped
+from toolbox.config.settings import PredictSettings
+from toolbox.data.images import read_image
+from toolbox.data.loader import collate
+from toolbox.data.pipeline import Pipeline
+from toolbox.data.sample import Context, Sample
+from toolbox.errors import UserError
+from toolbox.hardware import choose_device
+from toolbox.inference.detecting import Detect
+from toolbox.models.weights import restore_model
+from toolbox.registry import construct
+from toolbox.structures.detections import Detections
+from toolbox.structures.geometry import Size
+from toolbox.structures.plan import Pixels
+
+Picture = str | Path | np.ndarray | Image.Image
+
+
+@dataclass(frozen=True)
+class Prediction(Detections):
+    """One image's objects, best first. Boxes are xyxy in its own pixels."""
+
+    names: list[str]
+    class_ids: list[int | str]
+    """The ids that the training data gave these classes."""
+    file: str | None
+
+    def to_dict(self) -> dict[str, Any]:
+        boxes, scores = self.boxes.astype(float).round(2), self.scores.astype(float).round(5)
+        return {"file": self.file, "boxes": boxes.tolist(), "scores": scores.tolist(), "names": self.names}
+
+
+class Predictor:
+    def __init__(
+        self,
+        checkpoint: str | Path,
+        score_thr: float = 0.25,
+        device: str | None = None,
+        batch_size: int = 8,
+        plugin_dir: str | Path | Sequence[str | Path] | None = None,
+    ) -> None:
+        """`checkpoint` is a path or URL. `plugin_dir` names the plugins that its model needs."""
+        import_plugins(plugin_dir)
+        saved = load_checkpoint(checkpoint)
+        import_shipped(saved.plugins)
+        self.classes, self.class_ids, self.batch_size = saved.classes, saved.class_ids, batch_size
+        self.size = Size(*saved.preprocessing["size"])
+        self.pipeline = Pipeline(saved.preprocessing["pipeline"])
+        settings = construct(PredictSettings, saved.test_cfg | {"score_thr": score_thr})
+        self.detect = Detect(restore_model(saved, checkpoint), settings, choose_device(device), "fp32")
+
+    def __call__(self, images: Picture | Iterable[Picture], bgr: bool = False) -> list[Prediction]:
+        """One prediction for each image: a path, a PIL image or an (H, W, 3) uint8 array, RGB unless `bgr`."""
+        single = isinstance(images, str | Path | Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4)
+        pictures: Any = [images] if single else images
+        named = ((str(item) if isinstance(item, str | Path) else None, _pixels(item, bgr)) for item in pictures)
+        return [prediction for prediction, _ in self.stream(named)]
+
+    def stream(self, images: Iterable[tuple[str | None, np.ndarray]]) -> Iterator[tuple[Prediction, np.ndarray]]:
+        """Predictions for (file, BGR pixels) pairs, each with its pixels. Only one batch is held at a time."""
+        images = iter(images)
+        while chunk := list(itertools.islice(images, self.batch_size)):
+            batch = collate([self._prepare(pixels) for _, pixels in chunk])
+            for (file, pixels), found in zip(chunk, self.detect(batch), strict=True):
+                names, ids = ([table[label] for label in found.labels] for table in (self.classes, self.class_ids))
+                yield Prediction(found.boxes, found.scores, found.labels, names, ids, file), pixels  # type: ignore[arg-type]
+
+    def _prepare(self, pixels: np.ndarray) -> Sample:
+        context = Context(self.size, np.random.default_rng(0), True, lambda _: Sample.of(Pixels(pixels)))
+        return self.pipeline(Sample.of(Pixels(pixels)), context)
+
+
+def _pixels(picture: Picture, bgr: bool) -> np.ndarray:
+    if isinstance(picture, str | Path):
+        return read_image(picture)
+    if isinstance(picture, Image.Image):
+        if picture.mode.startswith(("I", "F")):
+            raise UserError(f"A PIL image of mode {picture.mode} has more than 8 bits a channel. Pass its path.")
+        picture, bgr = np.asarray(ImageOps.exif_transpose(picture).convert("RGB")), False
+    if (
+        not isinstance(picture, np.ndarray)
+        or picture.dtype != np.uint8
+        or picture.shape[2:] != (3,)
+        or not picture.size
+    ):
+        kind = f"{picture.shape} {picture.dtype} array" if isinstance(picture, np.ndarray) else type(picture).__name__
+        raise UserError(f"Cannot predict on a {kind}. Give a path, a PIL image or an (H, W, 3) uint8 array.")
+    return np.ascontiguousarray(picture if bgr else picture[..., ::-1])

@@ -1,0 +1,13 @@
+"""Folding BatchNorm into convolutions, for prediction."""
+
+from mmcv.cnn import ConvModule
+from mmcv.cnn.utils import fuse_conv_bn
+from torch import nn
+
+
+def fold_norms(model: nn.Module) -> nn.Module:
+    """Fold in place. Only ConvModules are touched: elsewhere a norm need not directly follow its convolution."""
+    for unit in list(model.modules()):
+        if isinstance(unit, ConvModule) and unit.order[:2] == ("conv", "norm"):
+            fuse_conv_bn(unit)
+    return model

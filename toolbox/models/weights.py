@@ -1,0 +1,84 @@
+"""Putting a checkpoint's weights into a model."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from toolbox.checkpoint import Checkpoint
+from toolbox.console import FILE_ONLY, log
+from toolbox.errors import UserError, listing
+from toolbox.registry import MODELS, Spec
+from toolbox.structures.index import label_table
+
+_LEAST_SHARE = 0.05
+"""Weights that fill less of a model than this belong to another one."""
+
+
+def restore_model(checkpoint: Checkpoint, name: object, spec: Spec | None = None) -> Any:
+    """The model of `checkpoint`, or the one that `spec` describes, with every weight in place."""
+    model = MODELS.build(spec or checkpoint.model, "model", num_classes=len(checkpoint.classes))
+    own = {key: value.shape for key, value in model.state_dict().items()}
+    given = {key: value.shape for key, value in checkpoint.weights.items()}
+    if unfit := [key for key in own | given if own.get(key) != given.get(key)]:
+        raise UserError(
+            f"{name} does not fit the model: {len(unfit)} tensors are missing, left over or of another shape "
+            f"({listing(unfit, 3)}). Use the config that these weights were trained with."
+        )
+    model.load_state_dict(checkpoint.weights)
+    return model.eval()
+
+
+def load_for_fine_tuning(model: Any, classes: Sequence[str], checkpoint: Checkpoint, name: object) -> None:
+    """Load what fits, matching classes by name, and report the rest."""
+    own = model.state_dict()
+    rows = torch.from_numpy(label_table(classes, checkpoint.classes))
+    same_classes = list(classes) == checkpoint.classes
+    adapted = {} if same_classes else model.adapt_classes(checkpoint.weights, rows)
+    offered = checkpoint.weights | adapted
+    fitting = {key: value for key, value in offered.items() if key in own and own[key].shape == value.shape}
+    share = sum(map(torch.numel, fitting.values())) / sum(map(torch.numel, own.values()))
+    if share < _LEAST_SHARE:
+        raise UserError(
+            f"Only {share:.1%} of the model's weights are in {name}, which was made for another model or size. "
+            "Pass matching weights with --load-from, or set load_from=None to start from random ones."
+        )
+    model.load_state_dict(fitting, strict=False)
+
+    log.info(f"Loaded {len(fitting)} of {len(own)} tensors ({share:.1%} of the weights) from {name}")
+    if adapted:
+        kept = [label for label, row in zip(classes, rows, strict=True) if row >= 0]
+        new = [label for label in classes if label not in kept]
+        log.info(
+            f"Skipped its {len(checkpoint.classes)}-class layer ({_parts(adapted)}). "
+            f"Classes carried over by name: {listing(kept) or 'none'}. New classes: {listing(new) or 'none'}."
+        )
+    for keys, fate in (
+        ([key for key in own if key not in offered], "are not in the file, and start from random values"),
+        ([key for key in own if key in offered and key not in fitting], "have another shape, and were skipped"),
+        ([key for key in offered if key not in own], "of the file have no place in the model, and were skipped"),
+    ):
+        if keys:
+            log.warning(f"{len(keys)} tensors {fate}: {_parts(keys)}")
+            log.info("\n".join(keys), extra=FILE_ONLY)
+    warn_of_frozen_noise(model, fitting)
+
+
+def warn_of_frozen_noise(model: nn.Module, loaded: Iterable[str] = ()) -> None:
+    """Layers that are frozen but were given no weights would stay random for the whole run."""
+    frozen = {key for key, parameter in model.named_parameters() if not parameter.requires_grad}
+    if unloaded := sorted(frozen.difference(loaded)):
+        log.warning(
+            f"{_parts(unloaded)} is frozen, but load_from gave it no weights. To train from random weights, "
+            "set model.backbone.frozen_stages=0."
+        )
+
+
+def _parts(keys: Iterable[str]) -> str:
+    return listing(dict.fromkeys(".".join(key.split(".")[:2]) for key in keys))
+
+
+def to_device(model: Any, device: str) -> Any:
+    """Channels-last is the faster layout for convolutions, on CPUs and GPUs alike."""
+    return model.to(device, memory_format=torch.channels_last)

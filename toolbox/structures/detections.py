@@ -1,0 +1,42 @@
+"""What a detector found in one image."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from toolbox.structures.geometry import Size, clip_boxes, transform_boxes
+
+
+@dataclass(frozen=True)
+class Detections:
+    boxes: np.ndarray
+    """(N, 4) xyxy pixels."""
+    scores: np.ndarray
+    labels: np.ndarray
+    """(N,) positions in the list of classes."""
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
+        return Detections(self.boxes[rows], self.scores[rows], self.labels[rows])
+
+    def relabelled(self, table: np.ndarray) -> "Detections":
+        """With label i changed to table[i]. Those that become -1 are dropped."""
+        labels = table[self.labels]
+        return replace(self, labels=labels)[labels >= 0]
+
+
+@dataclass(frozen=True)
+class ImageMeta:
+    position: int
+    """The image's place in its split."""
+    file: str
+    size: Size
+    """Of the source image."""
+    matrix: np.ndarray
+    """From source to input pixels."""
+
+    def to_source(self, detections: Detections) -> Detections:
+        boxes = transform_boxes(detections.boxes, np.linalg.inv(self.matrix))
+        return replace(detections, boxes=clip_boxes(boxes, self.size))
