@@ -23,6 +23,7 @@ lint: .venv/dev.stamp
 	$(BIN)/python -m pip install --no-deps opencv-python-headless
 	touch $@
 
-.venv/dev.stamp: .venv/runtime.stamp requirements/dev.txt
+.venv/dev.stamp: .venv/runtime.stamp requirements/dev.txt requirements/oracles.txt
 	$(BIN)/python -m pip install -r requirements/dev.txt
+	$(BIN)/python -m pip install --no-deps -r requirements/oracles.txt
 	touch $@

@@ -14,6 +14,7 @@ import mmengine.registry
 import msgspec
 
 from toolbox.errors import UserError, suggest
+from toolbox.signatures import signature_of
 
 Spec = Mapping[str, Any]
 """A component as a config describes it: its `type` and its constructor's arguments."""
@@ -117,8 +118,8 @@ def each(specs: Any) -> Iterator[tuple[str, Spec]]:
 def construct(factory: Callable[..., Any], arguments: Spec, /, **supplied: Any) -> Any:
     """Call `factory` with a config's `arguments` and those of the `supplied` values that it names."""
     check_arguments(factory, arguments)
-    parameters = inspect.signature(factory).parameters
-    supplied = {name: value for name, value in supplied.items() if name in parameters}
+    signature = signature_of(factory)
+    supplied = {name: value for name, value in supplied.items() if name in signature.hints}
     for name in supplied.keys() & arguments.keys():
         if arguments[name] != supplied[name]:
             raise UserError(
@@ -126,14 +127,12 @@ def construct(factory: Callable[..., Any], arguments: Spec, /, **supplied: Any) 
                 f"make it {supplied[name]!r}. Remove the key: it is filled in for you."
             )
     merged = {**arguments, **supplied}
-    for name, hint in _type_hints(factory).items():
-        if section := _section_class(hint, arguments.get(name)):
+    for name in signature.required.difference(merged):
+        raise UserError(f"{config_path(name)} is missing. Add it to the config.")
+    for name, value in arguments.items():
+        if section := _section_class(signature.hints.get(name), value):
             with under(name):
-                merged[name] = construct(section, arguments[name])
-    for name, parameter in parameters.items():
-        named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
-        if named and parameter.default is parameter.empty and name not in merged:
-            raise UserError(f"{config_path(name)} is missing. Add it to the config.")
+                merged[name] = construct(section, value)
     try:
         return factory(**merged)
     except ValueError as error:
@@ -142,13 +141,11 @@ def construct(factory: Callable[..., Any], arguments: Spec, /, **supplied: Any) 
 
 def check_arguments(factory: Callable[..., Any], arguments: Spec, nested: bool = False) -> None:
     """Hold `arguments` to the signature of `factory`; if `nested`, the parts among them to theirs too."""
-    parameters = inspect.signature(factory).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    hints = _type_hints(factory)
+    signature = signature_of(factory)
     for name, value in arguments.items():
-        if name not in parameters and not takes_any:
-            raise UserError(f"{config_path(name)} is not a setting. {suggest(name, parameters)}")
-        hint = hints.get(name, Any)
+        if name not in signature.hints and not signature.takes_any:
+            raise UserError(f"{config_path(name)} is not a setting. {suggest(name, signature.hints)}")
+        hint = signature.hints.get(name, Any)
         with under(name):
             part = next((mark for mark in getattr(hint, "__metadata__", ()) if isinstance(mark, Part)), None)
             if part is None:
@@ -157,14 +154,6 @@ def check_arguments(factory: Callable[..., Any], arguments: Spec, nested: bool =
                 for key, spec in each(value) if part.many else [("", value)]:
                     with under(key):
                         check_arguments(*part.registry.resolve(spec, part.default_type), nested=True)
-
-
-def _type_hints(factory: Any) -> dict[str, Any]:
-    plain = not inspect.isclass(factory) or dataclasses.is_dataclass(factory)
-    try:
-        return typing.get_type_hints(factory if plain else factory.__init__, include_extras=True)
-    except NameError:  # a plugin's annotations may name what it imports for type checkers only
-        return {}
 
 
 def _section_class(hint: Any, value: Any) -> Any:

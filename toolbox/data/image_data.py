@@ -49,8 +49,6 @@ class TrainRole(Role):
 class ImageData:
     """Labelled images: where they are, and how they become batches."""
 
-    default_metrics = ("coco",)
-
     def __init__(
         self,
         root: str | None = None,
@@ -83,8 +81,7 @@ class ImageData:
             "test": Pipeline(self.test_pipeline, "test.pipeline"),
         }
         self.catalog = Catalog(root, format)
-        if self.catalog.format == "VOC":
-            self.default_metrics = ("coco", "voc")
+        self.default_metrics = ["coco", "voc"] if self.catalog.format == "VOC" else ["coco"]
         self.indexes: dict[str, Index] = {}
 
     def load(self, *splits: str, images: bool = True) -> None:
@@ -129,26 +126,23 @@ class ImageData:
     def iters_per_epoch(self, world_size: int) -> int:
         return -(-len(self.indexes["train"]) // (self.batch_size * world_size))
 
-    def samples(self, split: str, seed: int = 0) -> Samples:
-        index = self.indexes[split]
-        if self.train.crowd == "drop":
-            index = index.keep_objects(~index.crowd)
-        ignore = index.crowd | (index.difficult & (self.train.difficult == "ignore"))
-        if split == "train" and ignore.all():
+    def training_samples(self, seed: int) -> Samples:
+        index, ignore = self._targets("train")
+        if ignore.all():
             raise UserError(f"The train split of {self.catalog.root} has no boxes to learn from. Label some images.")
-        cache = open_cache(index, self.input_size, self.cache) if split == "train" else None
-        return Samples(index, ignore, self.pipelines.get(split, self.pipelines["test"]), seed, cache)
+        return Samples(index, ignore, self.pipelines["train"], seed, open_cache(index, self.input_size, self.cache))
 
     def train_loader(self, schedule: Schedule, start: int, seed: int, process: Process) -> "Loader":
         """This rank's batches from iteration `start` to the end of the run."""
-        samples = self.samples("train", seed)
+        samples = self.training_samples(seed)
         shape = (len(samples), self.batch_size, self.sizes, self.size_period)
         return self._loader(
             samples, TrainSampler(*shape, schedule, seed, process.rank, process.world_size, start), process
         )
 
     def eval_loader(self, split: str, process: Process) -> "Loader":
-        samples = self.samples(split)
+        """This rank's share of a split, never augmented."""
+        samples = Samples(*self._targets(split), self.pipelines["val" if split == "val" else "test"])
         draws = evaluation_batches(len(samples), self.batch_size, self.test_size, process.rank, process.world_size)
         return self._loader(samples, draws, process)
 
@@ -157,6 +151,13 @@ class ImageData:
             return int(self.workers)
         # On a CPU the network needs the cores more than the loader does.
         return min(8, process.cores) if process.on_gpu else min(4, process.cores // 8)
+
+    def _targets(self, split: str) -> tuple[Index, np.ndarray]:
+        """The objects that a loss sees, and which of them it ignores."""
+        index = self.indexes[split]
+        if self.train.crowd == "drop":
+            index = index.keep_objects(~index.crowd)
+        return index, index.crowd | (index.difficult & (self.train.difficult == "ignore"))
 
     def _loader(self, samples: Samples, draws: TrainSampler | list[list[Draw]], process: Process) -> "Loader":
         from toolbox.data.loader import Loader  # reading annotations does not need torch

@@ -36,13 +36,16 @@ def collate(samples: Sequence[Sample]) -> Batch:
 
 class Loader(Iterable[Batch]):
     def __init__(self, samples: Samples, draws: TrainSampler | list[list[Draw]], workers: int, pin: bool) -> None:
+        workers = min(workers, len(draws))
+        if workers:
+            _use_one_thread()
         self.batches = DataLoader(
             _Batches(samples),
             batch_size=None,
             sampler=draws,  # type: ignore[arg-type]
-            num_workers=min(workers, len(draws)),
-            persistent_workers=min(workers, len(draws)) > 0,
-            worker_init_fn=_start_worker,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            worker_init_fn=_use_one_thread,
             pin_memory=pin,
             generator=torch.Generator(),  # else each pass would take a number from the run's own generator
         )
@@ -68,5 +71,7 @@ class _Batches(Dataset[Batch | UserError]):
             return error  # raised in a worker, it would reach the user wrapped in a traceback
 
 
-def _start_worker(_: int) -> None:
-    cv2.setNumThreads(1)
+def _use_one_thread(_: int = 0) -> None:
+    """OpenCV's thread pool does not survive a fork: touching it in the child hangs. So the parent stops it first."""
+    if cv2.getNumThreads() > 1:
+        cv2.setNumThreads(1)

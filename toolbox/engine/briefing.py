@@ -56,8 +56,9 @@ def log_plan(runner: EpochBasedRunner) -> None:
         f"An update sees {data.batch_size} images x {runner.world_size} processes x {step.cumulative_iters} "
         f"iterations; {data.describe_sizes()}.",
     ]
-    if schedule.last_phase_epoch < schedule.epochs:
-        lines.append(f"The last phase, without mosaic or MixUp, starts with epoch {schedule.last_phase_epoch + 1}.")
+    if length := schedule.iters - schedule.last_phase_iter:
+        epoch = schedule.last_phase_epoch + 1
+        lines.append(f"The last phase, without mosaic or MixUp, starts in epoch {epoch} and lasts {length} iterations.")
     lines += filter(None, (hook.describe(runner) for hook in runner.hooks if hasattr(hook, "describe")))
     log.info("Schedule:\n  " + "\n  ".join(lines))
     hooks = (f"{type(hook).__name__} ({getattr(hook, 'priority', 'NORMAL')})" for hook in runner.hooks)

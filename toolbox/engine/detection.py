@@ -16,7 +16,7 @@ def detect_split(
 ) -> dict[int, Detections]:
     """Each image's detections in source coordinates, by its position in the split. Whole on rank 0 only."""
     detect = Detect(copy.deepcopy(model), settings, device, precision)
-    found = {}
+    found: dict[int, Detections] = {}
     for batch in track(loader, "Detecting", len(loader)):
         found.update(zip((meta.position for meta in batch.meta), detect(batch), strict=True))
     return {image: item for part in dist.gather_object(found) or [] for image, item in part.items()}

@@ -66,4 +66,4 @@ class YOLOXWarmCos(Cosine):
     final_ratio: NonNegative = 0.05
 
     def end(self, schedule: Schedule) -> int:
-        return schedule.last_phase_epoch * schedule.iters_per_epoch
+        return schedule.last_phase_iter

@@ -69,10 +69,6 @@ class EpochBasedRunner:
     def world_size(self) -> int:
         return self.process.world_size
 
-    @property
-    def in_last_phase(self) -> bool:
-        return self.epoch >= self.schedule.last_phase_epoch
-
     def register_hook(self, hook: Any, priority: str | int | None = None) -> None:
         """Lower numbers run first, and equal ones in the order of registration."""
         if priority is not None:
@@ -115,7 +111,6 @@ class EpochBasedRunner:
         self.model.train()
         self.metrics = None
         self.history.append({"epoch": self.epoch + 1, "seconds": 0.0})
-        self.progress.last_phase.fill_(self.in_last_phase)
         self.call_hook("before_train_epoch")
         length = self.schedule.iters_per_epoch
         for position in range(length):
@@ -123,6 +118,7 @@ class EpochBasedRunner:
             batch = next(batches).to(self.process.device)
             self.data_seconds = time.perf_counter() - asked
             self.progress.fraction.fill_(self.iter / self.max_iters)
+            self.progress.last_phase.fill_(self.schedule.in_last_phase(self.iter))
             self.call_hook("before_train_iter", batch_idx=position, data_batch=batch)
             losses = self.step(batch, self.progress, self.optimizer, position, length)
             self.call_hook("after_train_iter", batch_idx=position, data_batch=batch, outputs=losses)

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from toolbox.engine.distributed import copy_back, norm_statistics
 from toolbox.hardware import autocast
 from toolbox.registry import STEPS, Positive, PositiveInt
+from toolbox.signatures import signature_of
 from toolbox.structures.batch import Batch, Progress, Targets
 from toolbox.structures.process import Process
 
@@ -58,11 +59,11 @@ class TrainStep:
         self.objective = Objective(model, process.device, precision)
         self.parallel = None
         if process.world_size > 1:
+            # Each rank keeps its own BatchNorm statistics. torch has renamed the argument that says so.
+            renamed = "forward_sync_buffers" in signature_of(DistributedDataParallel).hints
+            options: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
             self.parallel = DistributedDataParallel(
-                self.objective,
-                broadcast_buffers=False,
-                gradient_as_bucket_view=True,
-                find_unused_parameters=find_unused_parameters,
+                self.objective, gradient_as_bucket_view=True, find_unused_parameters=find_unused_parameters, **options
             )
         self.forward: Any = self.parallel or self.objective
         if compile:

@@ -38,7 +38,7 @@ class OneStageDetector(nn.Module):
         super().__init__()
         blocks = Blocks(depth, width, depthwise, activation)
         self.backbone = MODELS.build(backbone, "backbone", blocks=blocks)
-        levels = {
+        levels: dict[str, Any] = {
             "in_channels": _stated(self.backbone, "backbone", "out_channels"),
             "strides": _stated(self.backbone, "backbone", "out_strides"),
         }

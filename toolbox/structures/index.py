@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -63,12 +64,10 @@ class Index:
             return parts[0]
         starts = np.cumsum([0, *map(len, parts)])
         parts = [replace(part, images=part.images + starts[i]) for i, part in enumerate(parts)]
-        columns = {name: [getattr(part, name) for part in parts] for name in _PER_IMAGE + _PER_OBJECT}
-        joined = replace(
-            parts[0],
-            labelled=all(part.labelled for part in parts),
-            **{name: np.concatenate(column) for name, column in columns.items()},
-        )
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_IMAGE + _PER_OBJECT
+        }
+        joined = replace(parts[0], labelled=all(part.labelled for part in parts), **columns)
         if len(np.unique(joined.image_ids)) == len(joined):
             return joined
         return replace(joined, image_ids=np.arange(1, len(joined) + 1), own_ids=False)

@@ -62,7 +62,7 @@ class RandomAffine:
         cos, sin = math.cos(angle), math.sin(angle)
         shear_x, shear_y = np.tan(np.radians(rng.uniform(-self.shear, self.shear, 2)))
         matrix = placement(1, 1, *rng.uniform(-self.translate, self.translate, 2) * context.size)
-        rotation = rng.uniform(*sorted(self.scale)) * np.array([[cos, sin], [-sin, cos]])
+        rotation = rng.uniform(min(self.scale), max(self.scale)) * np.array([[cos, sin], [-sin, cos]])
         matrix[:2, :2] = np.array([[1, shear_y], [shear_x, 1]]) @ rotation
         sample.warp(matrix, context.size)
         return sample

@@ -51,7 +51,7 @@ class MixUp:
         if len(sample.plan.groups) > 1 or sample.plan.colours:
             sample.flatten()
         size = sample.size
-        field = size.scaled(rng.uniform(*sorted(self.scale)))
+        field = size.scaled(rng.uniform(min(self.scale), max(self.scale)))
         x, y = (int(rng.integers(max(1, outer - inner))) for outer, inner in zip(field, size, strict=True))
         crop = placement(1, 1, -x, -y) @ (mirror(field.width) if rng.random() < 0.5 else placement(1, 1))
 

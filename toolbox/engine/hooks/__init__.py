@@ -1,7 +1,7 @@
 """Hooks observe a run and schedule it. Importing this package registers the built-in ones."""
 
 from toolbox.engine.hooks.averaging import EMAHook, NormAverageHook
-from toolbox.engine.hooks.base import Hook
+from toolbox.engine.hooks.base import Hook, Runner
 from toolbox.engine.hooks.divergence import DivergenceHook
 from toolbox.engine.hooks.evaluating import EvalHook
 from toolbox.engine.hooks.logging import LogHook
@@ -20,4 +20,5 @@ __all__ = [
     "NormAverageHook",
     "RateHook",
     "ResultsHook",
+    "Runner",
 ]

@@ -51,7 +51,7 @@ class EvalHook(Hook):
     def after_train_epoch(self, runner: Runner) -> None:
         done = runner.epoch + 1
         is_last = done == runner.max_epochs
-        if done % self.interval and not runner.in_last_phase and not is_last:
+        if done % self.interval and done <= runner.schedule.last_phase_epoch and not is_last:
             return
         device, precision = runner.process.device, runner.step.precision
         found = detect_split(runner.eval_model, self.loader, runner.cfg.test_cfg, device, precision)

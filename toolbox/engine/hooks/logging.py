@@ -36,13 +36,15 @@ class LogHook(Hook):
             self.writer = SummaryWriter(runner.work_dir, purge_step=runner.iter + 1 if runner.iter else None)
 
     def before_train_epoch(self, runner: Runner) -> None:
-        if runner.epoch == runner.schedule.last_phase_epoch:
-            log.info(f"Epoch {runner.epoch + 1} begins the last phase.")
         self.title = f"Epoch {runner.epoch + 1}/{runner.max_epochs}"
         self.bar.reset(self.task, total=runner.schedule.iters_per_epoch, description=self.title)
         if shows_progress():
             self.bar.start()
         self._open_window()
+
+    def before_train_iter(self, runner: Runner, **_: Any) -> None:
+        if runner.iter == runner.schedule.last_phase_iter:
+            log.info("The last phase begins. Its losses are not comparable with those before it.")
 
     def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Batch, outputs: dict[str, Tensor]) -> None:
         self.means.add({**outputs, "boxes": data_batch.targets.valid.sum() * runner.world_size})

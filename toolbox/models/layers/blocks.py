@@ -34,7 +34,8 @@ class Blocks:
         unit = ConvModule(inputs, outputs, kernel, stride, kernel // 2, groups=groups, norm_cfg=norm)
         unit.conv.reset_parameters()  # the recipes expect torch's initial weights, not mmcv's wider ones
         slope = {"negative_slope": 0.1} if self.activation == "LeakyReLU" else {}
-        unit.activate = getattr(nn, self.activation)(inplace=True, **slope)
+        # In place, SiLU is slower: autograd has to copy its input first.
+        unit.activate = getattr(nn, self.activation)(inplace="ReLU" in self.activation, **slope)
         return unit
 
     def spatial(self, inputs: int, outputs: int, stride: int = 1) -> nn.Module:

@@ -47,8 +47,9 @@ class YOLOXHead(nn.Module):
 
         def outputs(count: int, bias: float | None = None) -> nn.ModuleList:
             layers = [nn.Conv2d(width, count, 1) for _ in strides]
-            for layer in layers if bias is not None else ():
-                layer.bias = nn.Parameter(torch.full((count,), bias))
+            if bias is not None:
+                for layer in layers:
+                    layer.bias = nn.Parameter(torch.full((count,), bias))
             return nn.ModuleList(layers)
 
         self.stems = nn.ModuleList(blocks.conv(channels, width) for channels in in_channels)

@@ -1,0 +1,113 @@
+import os
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support import runner_for, write_coco, write_image
+from toolbox import UserError
+from toolbox.data import cache, samples
+from toolbox.data.cache import open_cache
+from toolbox.data.image_data import ImageData
+from toolbox.data.sampler import Multiscale, TrainSampler, evaluation_batches
+from toolbox.registry import PIPELINES
+from toolbox.structures.geometry import Size
+from toolbox.structures.schedule import Schedule
+
+SIZE = Size(64, 64)
+
+
+def sampler(batch_size=2, sizes=(SIZE,), **arguments):
+    return TrainSampler(10, batch_size, list(sizes), 2, Schedule(4, 5, 1), seed=3, **arguments)
+
+
+def test_the_stream_shows_every_image_once_a_lap_in_a_new_order():
+    laps = np.array([draw.image for batch in sampler() for draw in batch]).reshape(4, 10)
+    assert (np.sort(laps) == np.arange(10)).all()
+    assert len({tuple(lap) for lap in laps}) == 4
+
+
+def test_ranks_share_out_one_stream_and_agree_on_sizes():
+    sizes = Multiscale().sizes(Size(640, 640), 32)
+    ranks = [list(sampler(2, sizes, rank=rank, world_size=2)) for rank in range(2)]
+    assert [first + second for first, second in zip(*ranks, strict=True)] == list(sampler(4, sizes))
+    drawn = [batch[0].size for batch in ranks[0]]
+    assert drawn[::2] == drawn[1::2]
+    assert len(set(drawn)) > 3
+
+
+def test_the_sampler_starts_anywhere_with_the_right_phase():
+    whole = list(sampler())
+    assert list(sampler(start=14)) == whole[14:]
+    assert [batch[0].last_phase for batch in whole] == [False] * 15 + [True] * 5
+
+
+def test_multiscale_gives_the_published_sizes_and_keeps_the_aspect():
+    assert [size.width for size in Multiscale().sizes(Size(640, 640), 32)] == list(range(480, 801, 32))
+    assert [size.height for size in Multiscale(320 / 416, 640 / 416).sizes(Size(416, 416), 32)][::10] == [320, 640]
+    assert Multiscale(0.5, 0.5).sizes(Size(640, 320), 32) == [(320, 160)]
+
+
+@pytest.mark.parametrize("world_size", [1, 2, 3, 8])
+def test_evaluation_sees_each_image_once_at_any_world_size(world_size):
+    shares = [evaluation_batches(13, 4, SIZE, rank, world_size) for rank in range(world_size)]
+    assert sorted(draw.image for share in shares for batch in share for draw in batch) == list(range(13))
+
+
+def test_batches_do_not_depend_on_the_number_of_workers(shapes):
+    alone, shared_out = (list(runner_for(shapes, {"data.workers_per_gpu": n}).train_dataloader) for n in (0, 2))
+    assert len(alone) == 4
+    for first, second in zip(alone, shared_out, strict=True):
+        assert torch.equal(first.inputs["images"], second.inputs["images"])
+        assert torch.equal(first.targets.boxes, second.targets.boxes)
+    assert alone[0].inputs["images"].dtype == torch.uint8
+    assert alone[0].inputs["images"].is_contiguous(memory_format=torch.channels_last)
+
+
+def test_all_500_boxes_of_a_dense_image_reach_the_loss(tmp_path):
+    """Pitfall 28."""
+    boxes = [(1, (12 * (i % 25), 12 * (i // 25), 10, 10)) for i in range(500)]
+    root = write_coco(tmp_path / "data", {1: "seed"}, (320, 256), train=[boxes], val=[boxes])
+    options = {"data.input_size": {"width": 320, "height": 256}, "data.samples_per_gpu": 1, "runner.last_phase": 2}
+    runner = runner_for(root, options)
+    batch = next(iter(runner.train_dataloader))
+    seen, assigner = [], runner.model.head.assigner
+    runner.model.head.assigner = lambda *arguments: seen.append(assigner(*arguments)) or seen[0]
+    runner.step(batch, runner.progress, runner.optimizer, 0, 1)
+    assert batch.targets.valid.sum() == 500
+    assert seen[0].objects[seen[0].valid].max() > 480
+
+
+def test_a_label_beyond_the_classes_is_caught_before_the_device(shapes):
+    """Pitfall 29."""
+
+    @PIPELINES.register_module(force=True)
+    class Mislabel:
+        def __call__(self, sample, context):
+            sample.labels = np.full_like(sample.labels, 3)
+            return sample
+
+    runner = runner_for(shapes, {"data.train.pipeline.bad.type": "Mislabel", "data.workers_per_gpu": 1})
+    with pytest.raises(UserError, match=r"^data.train.pipeline gave .*jpg the labels \[3\].*between 0 and 2"):
+        next(iter(runner.train_dataloader))
+
+
+def test_cached_images_are_decoded_once_and_workers_get_no_copy(shapes, monkeypatch):
+    runner_for(shapes)
+    for module in (cache, samples):
+        monkeypatch.setattr(module, "read_image", None)
+    runner = runner_for(shapes)
+    assert len(list(runner.train_dataloader)) == 4
+    held = runner.data.training_samples(0).cache
+    assert held[0].shape == (64, 96, 3)
+    assert len(pickle.dumps(held)) < held[0].nbytes
+
+
+def test_an_edited_image_is_cached_afresh(tmp_path):
+    root = write_coco(tmp_path / "data", {1: "a"}, train=[[(1, (1, 1, 9, 9))]], val=[[]])
+    data = ImageData(str(root))
+    data.load("train")
+    before = open_cache(data.indexes["train"], SIZE, True)[0][0, 0].tolist()
+    os.utime(write_image(root / "train/1.png", colour=(1, 2, 3)), (1, 1))
+    assert open_cache(data.indexes["train"], SIZE, True)[0][0, 0].tolist() == [3, 2, 1] != before

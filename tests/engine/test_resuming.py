@@ -1,0 +1,120 @@
+import hashlib
+from pathlib import Path
+
+import pytest
+import torch
+
+import toolbox
+from tests.support import results, same_tensors, saved, train, write_coco
+from toolbox import UserError
+from toolbox.engine.hooks import Hook
+from toolbox.registry import HOOKS
+
+FOUR = {"runner.max_epochs": 4, "runner.last_phase": 2}
+
+
+@HOOKS.register_module(force=True)
+class Witness(Hook):
+    """Records each batch, and can pull the plug."""
+
+    batches = []  # noqa: RUF012
+    stop_at = None
+
+    def before_train_iter(self, runner, data_batch, **_):
+        if runner.iter == Witness.stop_at:
+            raise KeyboardInterrupt
+        Witness.batches.append((runner.iter, hashlib.md5(data_batch.inputs["images"].numpy().tobytes()).digest()))
+
+
+def snapshot(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def untimed(run):
+    return [row | {"seconds": 0} for row in results(run.work_dir)]
+
+
+@pytest.mark.parametrize("stop_at", [3, 6])
+def test_a_resumed_run_is_the_same_run(shapes, monkeypatch, stop_at):
+    """Pitfall 34, with dropout so that the random state matters."""
+    options = FOUR | {
+        "plugin_dir": "projects/example_plugin",
+        "model.head.type": "DropoutHead",
+        "custom_hooks": [{"type": "Witness"}, {"type": "BoxCountHook"}],
+        "workflow": [("train", 1), ("val", 1)],
+        "data.workers_per_gpu": 1,
+    }
+    monkeypatch.setattr(Witness, "batches", [])
+    whole = train(shapes, options, work_dir="whole")
+    expected, Witness.batches = Witness.batches, []
+    monkeypatch.setattr(Witness, "stop_at", stop_at)
+    with pytest.raises(KeyboardInterrupt):
+        train(shapes, options, auto_resume=True)
+    Witness.stop_at = None
+    resumed = train(shapes, options | {"data.workers_per_gpu": 2}, auto_resume=True)
+
+    assert sorted(set(Witness.batches)) == expected
+    first, second = (saved(run.work_dir / "weights/last.pt") for run in (whole, resumed))
+    assert same_tensors(first["weights"], second["weights"])
+    assert same_tensors(first["training"]["model"], second["training"]["model"])
+    assert first["training"]["hooks"]["BoxCountHook.0"] == second["training"]["hooks"]["BoxCountHook.0"]
+    assert untimed(whole) == untimed(resumed)
+    assert whole.metrics == resumed.metrics
+    assert [folder.name for folder in Path("work_dirs").iterdir()] == ["demo"]
+
+
+def test_resuming_from_an_epoch_number_sets_the_later_files_aside(shapes):
+    first = train(shapes, FOUR)
+    rows, last = untimed(first), (first.work_dir / "weights/last.pt").read_bytes()
+    again = train(shapes, FOUR, resume_from=2)
+    assert again.work_dir.resolve() == first.work_dir.resolve()
+    assert untimed(again) == rows
+    assert (again.work_dir / "superseded/last.pt").read_bytes() == last
+    with pytest.raises(UserError, match="no checkpoint of epoch 9. It has those of: 1, 2, 3, 4"):
+        train(shapes, FOUR, resume_from=9)
+
+
+def test_a_run_can_be_made_longer_elsewhere_at_another_rate(shapes, logged):
+    first = train(shapes)
+    before = snapshot(first.work_dir)
+    options = {"runner.max_epochs": 4, "optimizer.lr": 1e-5}
+    longer = train(shapes, options, resume_from=first.work_dir / "weights/last.pt", work_dir="longer")
+    assert [row["epoch"] for row in results(longer.work_dir)] == ["1", "2", "3", "4"]
+    assert 0 < float(results(longer.work_dir)[2]["lr"]) < 1e-5
+    assert any("runner.max_epochs: 2 -> 4" in line for line in logged)
+    assert any("planned afresh" in line for line in logged)
+    assert snapshot(first.work_dir) == before
+
+
+def test_what_would_be_another_experiment_is_refused_and_touches_nothing(shapes, tmp_path):
+    run = train(shapes)
+    before, last = snapshot(run.work_dir), run.work_dir / "weights/last.pt"
+    other = write_coco(tmp_path / "other", {1: "cat"}, train=[[(1, (1, 1, 20, 20))]], val=[[(1, (1, 1, 20, 20))]])
+    for data, options, flags, message in [
+        (shapes, {"optimizer.lr": 0.5}, {"auto_resume": True}, "optimizer.lr: None -> 0.5"),
+        (shapes, {"model.width": 0.25}, {"resume_from": last}, "model.width: 0.125 -> 0.25"),
+        (other, {}, {"resume_from": last}, "trained on circle, square, triangle"),
+        (shapes, {}, {"resume_from": run.checkpoint}, "weights only"),
+        (shapes, {"runner.max_epochs": 1}, {"auto_resume": True}, "already done 2 epochs"),
+        (shapes, {}, {"work_dir": run.work_dir}, "already holds a run"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            train(data, options, **flags)
+    assert snapshot(run.work_dir) == before
+
+
+def test_a_second_run_takes_a_new_folder_and_the_saved_config_repeats_the_first(shapes):
+    first = train(shapes)
+    before = snapshot(first.work_dir)
+    second = toolbox.train(first.work_dir / "config.py", device="cpu")
+    assert second.work_dir.name == "demo_2"
+    assert snapshot(first.work_dir) == before
+    assert same_tensors(saved(first.checkpoint)["weights"], saved(second.checkpoint)["weights"])
+
+
+def test_auto_resume_of_a_finished_run_trains_no_further(shapes):
+    first = train(shapes)
+    weights = torch.load(first.checkpoint)["weights"]
+    again = train(shapes, auto_resume=True)
+    assert again.metrics == first.metrics
+    assert same_tensors(saved(again.checkpoint)["weights"], weights)

@@ -1,0 +1,124 @@
+"""Small data sets, runs and commands for tests."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+import toolbox
+from toolbox.apis.training import build_runner
+from toolbox.config import load_config
+from toolbox.structures.batch import Targets
+from toolbox.structures.process import Process
+
+ROOT = Path(__file__).resolve().parents[1]
+DEMO = "configs/demo.py"
+TINY = {
+    "data.input_size": {"width": 96, "height": 64},
+    "data.samples_per_gpu": 4,
+    "runner.max_epochs": 2,
+    "precision": "fp32",
+}
+
+
+def train(data, options=None, config=DEMO, **flags):
+    """A run of a second or so."""
+    return toolbox.train(config, data, cfg_options=TINY | (options or {}), **{"device": "cpu", **flags})
+
+
+def runner_for(data, options=None, config=DEMO, validate=False):
+    return build_runner(load_config(config, TINY | (options or {}), data), Process(), validate)
+
+
+def command(*arguments, **keywords):
+    """Run a script of the checkout in a process of its own."""
+    script, *rest = map(str, arguments)
+    launcher = ["bash"] if script.endswith(".sh") else [sys.executable]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "VIRTUAL_ENV": sys.prefix} | keywords.pop("env", {})
+    return subprocess.run(
+        [*launcher, ROOT / script, *rest], capture_output=True, text=True, env=environment, timeout=400, **keywords
+    )
+
+
+def results(run_dir):
+    with (Path(run_dir) / "results.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def saved(path):
+    return torch.load(path, weights_only=True)
+
+
+def same_tensors(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
+
+
+def write_image(path, size=(96, 64), colour=(90, 90, 90)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size, colour).save(path)
+    return path
+
+
+def write_coco(root, categories, size=(96, 64), **splits):
+    """`categories` maps ids to names. A split is a list of images, each a list of (category id, xywh, extras...)."""
+    for split, images in splits.items():
+        records, annotations = [], []
+        for number, objects in enumerate(images, start=1):
+            write_image(root / split / f"{number}.png", size, (90, 90, number % 256))
+            records.append({"id": number, "file_name": f"{number}.png", "width": size[0], "height": size[1]})
+            for category, box, *extras in objects:
+                item = {"id": len(annotations) + 1, "image_id": number, "category_id": category, "bbox": list(box)}
+                annotations.append(item | {"area": box[2] * box[3], "iscrowd": 0} | dict(*extras))
+        listed = [{"id": number, "name": name} for number, name in categories.items()]
+        (root / "annotations").mkdir(exist_ok=True)
+        content = {"images": records, "annotations": annotations, "categories": listed}
+        (root / f"annotations/instances_{split}.json").write_text(json.dumps(content))
+    return root
+
+
+def voc_xml(name, objects, size=(96, 64)):
+    """An object is (class, xyxy) or (class, xyxy, difficult)."""
+    items = "".join(
+        f"<object>\n<name>{label}</name><difficult>{int(any(flag))}</difficult>\n<bndbox><xmin>{box[0]}</xmin>"
+        f"<ymin>{box[1]}</ymin><xmax>{box[2]}</xmax><ymax>{box[3]}</ymax></bndbox></object>\n"
+        for label, box, *flag in objects
+    )
+    head = f"<filename>{name}</filename><size><width>{size[0]}</width><height>{size[1]}</height></size>"
+    return f"<annotation>\n{head}\n{items}</annotation>\n"
+
+
+def write_voc(root, **splits):
+    """A split maps each image's stem to its objects, or to None for no annotation file."""
+    for folder in ("Annotations", "ImageSets/Main"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    for split, images in splits.items():
+        (root / f"ImageSets/Main/{split}.txt").write_text("".join(f"{stem}\n" for stem in images))
+        for stem, objects in images.items():
+            write_image(root / f"JPEGImages/{stem}.jpg", colour=(90, sum(stem.encode()) * 37 % 256, len(stem) * 20))
+            if objects is not None:
+                (root / f"Annotations/{stem}.xml").write_text(voc_xml(f"{stem}.jpg", objects))
+    return root
+
+
+def random_boxes(rng, count, width, height, largest=0.6):
+    """xyxy, inside the frame."""
+    sides = rng.uniform(2, np.array([width, height]) * largest, (count, 2))
+    corners = rng.uniform(0, np.array([width, height]) - sides)
+    return np.concatenate([corners, corners + sides], axis=1)
+
+
+def random_targets(rng, counts, width, height, classes, rows=None):
+    rows = rows or max(1, *counts)
+    boxes = torch.tensor([0.0, 0, 1, 1]).repeat(len(counts), rows, 1)
+    labels = torch.zeros(len(counts), rows, dtype=torch.int64)
+    valid = torch.arange(rows) < torch.tensor(counts)[:, None]
+    boxes[valid] = torch.from_numpy(random_boxes(rng, sum(counts), width, height)).float()
+    labels[valid] = torch.from_numpy(rng.integers(classes, size=sum(counts)))
+    return Targets(boxes, labels, valid, torch.zeros_like(valid))
