@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from toolbox.data.images import resize
-from toolbox.structures.geometry import Size, is_axis_aligned, placement, transform_boxes
+from toolbox.structures.geometry import Rectangle, Size, bounds, corners, is_axis_aligned, placement
 from toolbox.structures.plan import Group, Layer, Plan
 
 _TOLERANCE = 1e-6
@@ -21,25 +21,33 @@ def paint(plan: Plan, out: np.ndarray | None = None) -> np.ndarray:
         _paint_group(group, other)
         cv2.addWeighted(canvas, 1 - plan.blend, other, plan.blend, 0, dst=canvas)
     for table in plan.colours:
-        hsv = cv2.cvtColor(canvas, cv2.COLOR_BGR2HSV)
-        cv2.LUT(hsv, table[:, None], dst=hsv)
-        cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR, dst=canvas)
+        _recolour(canvas, table)
     return canvas
+
+
+def _recolour(canvas: np.ndarray, table: np.ndarray) -> None:
+    # Separate planes are twice as fast as one three-channel look-up, and some need none.
+    planes = cv2.split(cv2.cvtColor(canvas, cv2.COLOR_BGR2HSV, dst=canvas))
+    for plane, column, used in zip(planes, np.ascontiguousarray(table.T), (180, 256, 256), strict=True):
+        if (column[:used] != np.arange(used)).any():
+            cv2.LUT(plane, column, dst=plane)
+    cv2.cvtColor(cv2.merge(planes, dst=canvas), cv2.COLOR_HSV2BGR, dst=canvas)
 
 
 def _paint_group(group: Group, canvas: np.ndarray) -> None:
     canvas.fill(group.fill)
     for layer in group.layers:
-        if (layer.clip[2:] > layer.clip[:2]).all():
+        if layer.clip[2] > layer.clip[0] and layer.clip[3] > layer.clip[1]:
             _paint_layer(layer, canvas)
 
 
 def _paint_layer(layer: Layer, canvas: np.ndarray) -> None:
-    bounds = transform_boxes(layer.clip[None], layer.matrix)[0]
-    left, top, right, bottom = _covering(bounds, Size(canvas.shape[1], canvas.shape[0]))
+    outline = corners(layer.clip, layer.matrix)
+    frame = Size(canvas.shape[1], canvas.shape[0])
+    left, top, right, bottom = place = _whole_pixels(extent := bounds(outline), frame, inset=0.5)
     if right <= left or bottom <= top:
         return  # out of view, so never decoded
-    window = canvas[top:bottom, left:right]
+    window, size = canvas[top:bottom, left:right], Size(right - left, bottom - top)
     if isinstance(layer.source, int):
         window[:] = layer.source
         return
@@ -47,13 +55,13 @@ def _paint_layer(layer: Layer, canvas: np.ndarray) -> None:
     pixels = layer.source.read()
     held = Size(pixels.shape[1], pixels.shape[0])
     scale_x, scale_y = held.width / layer.source.size.width, held.height / layer.source.size.height
-    clip = layer.clip * (scale_x, scale_y, scale_x, scale_y)
-    x0, y0, x1, y1 = crop = _covering(clip, held)
+    clip = bounds(corners(layer.clip, placement(scale_x, scale_y)))
+    x0, y0, x1, y1 = crop = _whole_pixels(clip, held, inset=_TOLERANCE)
     pixels = pixels[y0:y1, x0:x1]
-    off_grid = max(np.abs(bounds - (left, top, right, bottom)).max(), np.abs(clip - crop).max())
-    if off_grid < _TOLERANCE and is_axis_aligned(layer.matrix):
+    upright = is_axis_aligned(layer.matrix)
+    if upright and all(abs(a - b) < _TOLERANCE for a, b in zip(extent + clip, place + crop, strict=True)):
         # Whole pixels onto whole pixels: the exact resize that evaluation relies on.
-        pixels = resize(pixels, Size(right - left, bottom - top))
+        pixels = resize(pixels, size)
         for axis, flip_code in enumerate((1, 0)):
             pixels = cv2.flip(pixels, flip_code) if layer.matrix[axis, axis] < 0 else pixels
         window[:] = pixels
@@ -62,16 +70,22 @@ def _paint_layer(layer: Layer, canvas: np.ndarray) -> None:
     # OpenCV puts pixel centres at whole numbers, half a pixel from ours.
     from_crop = placement(1 / scale_x, 1 / scale_y, (x0 + 0.5) / scale_x, (y0 + 0.5) / scale_y)
     matrix = placement(1, 1, -left - 0.5, -top - 0.5) @ layer.matrix @ from_crop
-    size = (right - left, bottom - top)
-    cv2.warpAffine(pixels, matrix[:2], size, dst=window, borderMode=cv2.BORDER_TRANSPARENT)
+    warped = cv2.warpAffine(pixels, matrix[:2], size, dst=window if upright else None, borderMode=cv2.BORDER_REPLICATE)
+    if not upright:
+        # A mask is more than twice as fast as BORDER_TRANSPARENT, and leaves no seam between tiles.
+        mask = np.zeros(window.shape[:2], np.uint8)
+        cv2.fillConvexPoly(
+            mask, np.rint((np.array(outline) - (left + 0.5, top + 0.5)) * 16).astype(np.int32), 1, shift=4
+        )
+        cv2.copyTo(warped, mask, window)
 
 
-def _covering(box: np.ndarray, size: Size) -> tuple[int, int, int, int]:
-    """The whole pixels of `size` that `box` touches."""
-    x0, y0, x1, y1 = box.tolist()
+def _whole_pixels(box: Rectangle, size: Size, inset: float) -> tuple[int, int, int, int]:
+    """The pixels of `size` that reach more than `inset` into `box`."""
+    x0, y0, x1, y1 = box
     return (
-        max(0, math.floor(x0 + _TOLERANCE)),
-        max(0, math.floor(y0 + _TOLERANCE)),
-        min(size.width, math.ceil(x1 - _TOLERANCE)),
-        min(size.height, math.ceil(y1 - _TOLERANCE)),
+        max(0, math.floor(x0 + inset)),
+        max(0, math.floor(y0 + inset)),
+        min(size.width, math.ceil(x1 - inset)),
+        min(size.height, math.ceil(y1 - inset)),
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from toolbox.structures.geometry import Size, clip_boxes, transform_boxes
+from toolbox.structures.geometry import Size, clip_boxes, invert, transform_boxes
 
 
 @dataclass(frozen=True)
@@ -38,5 +38,5 @@ class ImageMeta:
     """From source to input pixels."""
 
     def to_source(self, detections: Detections) -> Detections:
-        boxes = transform_boxes(detections.boxes, np.linalg.inv(self.matrix))
+        boxes = transform_boxes(detections.boxes, invert(self.matrix))
         return replace(detections, boxes=clip_boxes(boxes, self.size))

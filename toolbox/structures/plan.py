@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from toolbox.structures.geometry import Size, is_axis_aligned, placement, transform_boxes
+from toolbox.structures.geometry import Rectangle, Size, bounds, corners, invert, is_axis_aligned, placement
 
 GREY = 114
 """The fill of the YOLO families."""
@@ -43,21 +43,20 @@ class Layer:
     """An image, or one grey level."""
     matrix: np.ndarray
     """From the source's coordinates to the canvas."""
-    clip: np.ndarray
-    """(4,) the part that shows, xyxy in the source's coordinates."""
+    clip: Rectangle
+    """The part that shows, in the source's coordinates."""
 
     @classmethod
     def whole(cls, source: Source | int, size: Size) -> "Layer":
-        return cls(source, placement(1, 1), np.array([0, 0, *size], dtype=np.float64))
+        return cls(source, placement(1, 1), (0, 0, *size))
 
     def moved(self, matrix: np.ndarray) -> "Layer":
         return Layer(self.source, matrix @ self.matrix, self.clip)
 
     def cut(self, canvas: Size) -> "Layer":
         """Without what overhangs `canvas`. The layer must be axis-aligned."""
-        view = _view(canvas, self.matrix)
-        clip = np.concatenate([np.maximum(self.clip[:2], view[:2]), np.minimum(self.clip[2:], view[2:])])
-        return Layer(self.source, self.matrix, clip)
+        (left, top, right, bottom), (x0, y0, x1, y1) = _view(canvas, self.matrix), self.clip
+        return Layer(self.source, self.matrix, (max(x0, left), max(y0, top), min(x1, right), min(y1, bottom)))
 
 
 @dataclass(frozen=True)
@@ -90,9 +89,9 @@ class Plan:
 
     def warped(self, matrix: np.ndarray, size: Size) -> "Plan | None":
         """This canvas laid on a new grey one. None if that cannot be said without painting first."""
-        view = _view(size, matrix)
+        left, top, right, bottom = _view(size, matrix)
         groups = self.groups
-        if view[:2].min() < -1e-6 or (view[2:] - self.size).max() > 1e-6:
+        if max(-left, -top, right - self.size.width, bottom - self.size.height) > 1e-6:
             # The new canvas sees past the old one's edge, so whatever overhangs that edge must go.
             if not all(map(self._can_cut, groups)):
                 return None
@@ -105,6 +104,6 @@ class Plan:
         return group.fill == GREY and all(is_axis_aligned(layer.matrix) for layer in group.layers)
 
 
-def _view(canvas: Size, matrix: np.ndarray) -> np.ndarray:
+def _view(canvas: Size, matrix: np.ndarray) -> Rectangle:
     """The bounds of what `canvas` sees, in the coordinates that `matrix` maps from."""
-    return transform_boxes(np.array([[0.0, 0.0, *canvas]]), np.linalg.inv(matrix))[0]
+    return bounds(corners((0, 0, *canvas), invert(matrix)))
