@@ -25,7 +25,7 @@ def main() -> None:
     runner = build_runner(load_config("configs/yolox_voc.py", options, DATA / "bccd"), Process(device), validate=False)
     model, precision = runner.model.train(), runner.step.precision
     (ema,) = (hook for hook in runner.hooks if isinstance(hook, EMAHook))
-    batches = [batch.to(device) for batch in itertools.islice(runner.train_dataloader, ROUNDS + 1)]
+    batches = [batch.to(device) for batch in itertools.islice(runner.batches, ROUNDS + 1)]
     outputs = []
 
     def network(number: int) -> None:

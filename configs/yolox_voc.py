@@ -3,7 +3,7 @@ _base_ = "_base_/yolox.py"
 
 data = dict(
     root="data/VOCdevkit",
-    format=dict(type="VOC", one_based=True),
+    format=dict(type="voc", one_based=True),
     train=dict(split=["2007/trainval", "2012/trainval"]),
     val=dict(split="2007/test"),
     test=dict(split="2007/test"),

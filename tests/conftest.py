@@ -1,5 +1,8 @@
+import functools
+import http.server
 import logging
 import os
+import threading
 from pathlib import Path
 
 import pytest
@@ -24,6 +27,7 @@ def _own_cache_and_one_thread(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    torch.use_deterministic_algorithms(False)
 
 
 @pytest.fixture(scope="session")
@@ -55,3 +59,14 @@ def logged():
     log.addHandler(handler)
     yield lines
     log.removeHandler(handler)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """The address of a local server for the test's folder."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{running.server_port}"
+        running.shutdown()

@@ -14,7 +14,9 @@ from PIL import Image
 import toolbox
 from toolbox.apis.training import build_runner
 from toolbox.config import load_config
+from toolbox.registry import DATASETS
 from toolbox.structures.batch import Targets
+from toolbox.structures.problems import describe_problems
 from toolbox.structures.process import Process
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -70,10 +72,10 @@ def write_coco(root, categories, size=(96, 64), **splits):
     """`categories` maps ids to names. A split is a list of images, each a list of (category id, xywh, extras...)."""
     for split, images in splits.items():
         records, annotations = [], []
-        for number, objects in enumerate(images, start=1):
+        for number, items in enumerate(images, start=1):
             write_image(root / split / f"{number}.png", size, (90, 90, number % 256))
             records.append({"id": number, "file_name": f"{number}.png", "width": size[0], "height": size[1]})
-            for category, box, *extras in objects:
+            for category, box, *extras in items:
                 item = {"id": len(annotations) + 1, "image_id": number, "category_id": category, "bbox": list(box)}
                 annotations.append(item | {"area": box[2] * box[3], "iscrowd": 0} | dict(*extras))
         listed = [{"id": number, "name": name} for number, name in categories.items()]
@@ -83,15 +85,15 @@ def write_coco(root, categories, size=(96, 64), **splits):
     return root
 
 
-def voc_xml(name, objects, size=(96, 64)):
+def voc_xml(name, items, size=(96, 64)):
     """An object is (class, xyxy) or (class, xyxy, difficult)."""
-    items = "".join(
+    body = "".join(
         f"<object>\n<name>{label}</name><difficult>{int(any(flag))}</difficult>\n<bndbox><xmin>{box[0]}</xmin>"
         f"<ymin>{box[1]}</ymin><xmax>{box[2]}</xmax><ymax>{box[3]}</ymax></bndbox></object>\n"
-        for label, box, *flag in objects
+        for label, box, *flag in items
     )
     head = f"<filename>{name}</filename><size><width>{size[0]}</width><height>{size[1]}</height></size>"
-    return f"<annotation>\n{head}\n{items}</annotation>\n"
+    return f"<annotation>\n{head}\n{body}</annotation>\n"
 
 
 def write_voc(root, **splits):
@@ -100,11 +102,49 @@ def write_voc(root, **splits):
         (root / folder).mkdir(parents=True, exist_ok=True)
     for split, images in splits.items():
         (root / f"ImageSets/Main/{split}.txt").write_text("".join(f"{stem}\n" for stem in images))
-        for stem, objects in images.items():
+        for stem, items in images.items():
             write_image(root / f"JPEGImages/{stem}.jpg", colour=(90, sum(stem.encode()) * 37 % 256, len(stem) * 20))
-            if objects is not None:
-                (root / f"Annotations/{stem}.xml").write_text(voc_xml(f"{stem}.jpg", objects))
+            if items is not None:
+                (root / f"Annotations/{stem}.xml").write_text(voc_xml(f"{stem}.jpg", items))
     return root
+
+
+def photo(seed, size=(96, 64)):
+    """A picture that looks like no other."""
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (4, 6, 3), np.uint8)).resize(size)
+
+
+def write_files(root, files):
+    """Text or bytes by relative name. None makes a picture, different for each name."""
+    for name, content in files.items():
+        path = Path(root) / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            photo(list(name.encode())).save(path)
+        else:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return Path(root)
+
+
+def loaded(root, *roles, **settings):
+    """The data as training would have it, with its problems not yet raised."""
+    roots = [str(path) for path in root] if isinstance(root, list) else str(root)
+    data = DATASETS.build({"root": roots, **settings}, "data", "ImageData")
+    data.load(*roles or ("train", "val", "test"))
+    return data
+
+
+def objects(data, role=None):
+    """Sorted (file name, class, x0, y0, x1, y1), of one role or all."""
+    return sorted(
+        (Path(index.files[image]).name, index.classes[label], *box.round(2).tolist())
+        for index in ([data.indexes[role]] if role else data.indexes.values())
+        for image, label, box in zip(index.images, index.labels, index.boxes, strict=True)
+    )
+
+
+def report(data):
+    return describe_problems(dict.fromkeys(data.problems), 100)
 
 
 def random_boxes(rng, count, width, height, largest=0.6):

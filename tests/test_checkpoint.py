@@ -1,7 +1,4 @@
-import functools
-import http.server
 import os
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +12,6 @@ from toolbox.checkpoint import Checkpoint, load_checkpoint
 
 def small(**fields):
     return Checkpoint({"type": "A"}, {"w": torch.ones(2)}, ["cat"], [7], {}, {}, **fields)
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
-        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{running.server_port}"
-        running.shutdown()
 
 
 def test_numpy_values_are_stored_plainly_and_objects_refused():

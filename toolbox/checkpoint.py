@@ -21,6 +21,13 @@ from toolbox.registry import IMPORTERS
 FORMAT = "detbox"
 VERSION = 1
 
+_scalar: Any = np.float64(0).__reduce__()[0]
+_NUMPY_SCALARS: list[Any] = [
+    *((_scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    *(np.dtype, np.dtypes.Float32DType, np.dtypes.Float64DType, np.dtypes.Int64DType),
+]
+"""The allow-list beyond torch's own: other projects store their best score as a NumPy number."""
+
 
 @dataclass
 class Checkpoint:
@@ -69,7 +76,8 @@ def load_checkpoint(name: str | Path) -> Checkpoint:
     """Open a path or URL, in this project's format or one that an importer recognises."""
     path = fetch(name)
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(_NUMPY_SCALARS):
+            content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file fails in as many ways as it has bytes
         raise UserError(
             f"Cannot open {path} as a checkpoint ({type(error).__name__}). It is damaged, or holds objects other "

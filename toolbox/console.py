@@ -25,7 +25,8 @@ class _ScreenHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if not getattr(record, "file_only", False) or log.isEnabledFor(logging.DEBUG):
             prefix = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
-            _screen.print(prefix + self.format(record), style="yellow" if prefix else None)
+            text = (prefix + self.format(record)).encode(_screen.encoding, "backslashreplace").decode(_screen.encoding)
+            _screen.print(text, style="yellow" if prefix else None)
 
 
 log.addHandler(_ScreenHandler())
@@ -39,7 +40,7 @@ def recorded_log(level: str) -> Iterator[Callable[[Path], None]]:
     memory = logging.handlers.MemoryHandler(capacity=0)
 
     def write_to(path: Path) -> None:
-        handler = logging.FileHandler(path, encoding="utf-8")
+        handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
         memory.setTarget(handler)
         memory.flush()
@@ -75,7 +76,7 @@ def progress_bar() -> Progress:
 
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
     """Iterate under a progress bar."""
-    if not shows_progress():
+    if not shows_progress() or total < 2:
         yield from items
         return
     with progress_bar() as bar:

@@ -16,6 +16,21 @@ class UserError(DetboxError):
     exit_code = 2
 
 
+class FileError(UserError):
+    """One file cannot be read."""
+
+    def __init__(self, file: object, reason: str, line: int | None = None) -> None:
+        super().__init__(str(file), reason, line)
+        self.file, self.reason, self.line = str(file), reason, line
+
+    def __str__(self) -> str:
+        return f"Cannot read {self.file}{f', line {self.line}' if self.line else ''}: {self.reason.rstrip('.')}."
+
+
+class RefusedFile(FileError):
+    """A file that is not damaged, but is past a limit or of a kind that is not read. It is never just skipped."""
+
+
 def listing(items: Iterable[object], most: int = 8, separator: str = ", ") -> str:
     """The first few items, and how many were left out."""
     names = [str(item) for item in items]

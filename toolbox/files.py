@@ -67,3 +67,12 @@ def write_json(path: Path, value: Any, indent: int = 0) -> None:
     encoded = msgspec.json.encode(value)
     with replacing(path) as temporary:
         temporary.write_bytes((msgspec.json.format(encoded, indent=indent) if indent else encoded) + b"\n")
+
+
+def signature(file: str) -> tuple[int, int, int]:
+    """What changes when a file does. The change time catches an edit that keeps size and modification time."""
+    try:
+        status = os.stat(file)  # noqa: PTH116 (a Path for each of a million files is slow)
+    except OSError:
+        return -1, 0, 0
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

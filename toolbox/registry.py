@@ -105,6 +105,8 @@ class Part:
     default_type: str | None = None
     many: bool = False
     """A list of specs, or a dict of named ones."""
+    extra: tuple[str, ...] = ()
+    """Keys that are for the builder, not the constructor."""
 
 
 def each(specs: Any) -> Iterator[tuple[str, Spec]]:
@@ -130,7 +132,7 @@ def construct(factory: Callable[..., Any], arguments: Spec, /, **supplied: Any) 
     for name in signature.required.difference(merged):
         raise UserError(f"{config_path(name)} is missing. Add it to the config.")
     for name, value in arguments.items():
-        if section := _section_class(signature.hints.get(name), value):
+        if isinstance(value, Mapping) and (section := _section_class(signature.hints.get(name))):
             with under(name):
                 merged[name] = construct(section, value)
     try:
@@ -142,6 +144,8 @@ def construct(factory: Callable[..., Any], arguments: Spec, /, **supplied: Any) 
 def check_arguments(factory: Callable[..., Any], arguments: Spec, nested: bool = False) -> None:
     """Hold `arguments` to the signature of `factory`; if `nested`, the parts among them to theirs too."""
     signature = signature_of(factory)
+    if not isinstance(arguments, Mapping):
+        raise UserError(f"{config_path()} cannot be {arguments!r}. {_form_of(factory)}")
     for name, value in arguments.items():
         if name not in signature.hints and not signature.takes_any:
             raise UserError(f"{config_path(name)} is not a setting. {suggest(name, signature.hints)}")
@@ -153,17 +157,22 @@ def check_arguments(factory: Callable[..., Any], arguments: Spec, nested: bool =
             elif nested and value is not None:
                 for key, spec in each(value) if part.many else [("", value)]:
                     with under(key):
-                        check_arguments(*part.registry.resolve(spec, part.default_type), nested=True)
+                        inner, given = part.registry.resolve(spec, part.default_type)
+                        check_arguments(inner, {k: v for k, v in given.items() if k not in part.extra}, nested=True)
 
 
-def _section_class(hint: Any, value: Any) -> Any:
+def _form_of(factory: Any) -> str:
+    return f"Write it as dict({', '.join(f'{name}=...' for name in signature_of(factory).hints)})."
+
+
+def _section_class(hint: Any) -> Any:
     """The dataclass that a dict without a `type` stands for, if the annotation names one."""
     options = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else [hint]
-    return next(filter(dataclasses.is_dataclass, options), None) if isinstance(value, Mapping) else None
+    return next(filter(dataclasses.is_dataclass, options), None)
 
 
 def _check_value(value: Any, hint: Any, nested: bool) -> None:
-    if section := _section_class(hint, value):
+    if (section := _section_class(hint)) and isinstance(value, Mapping):
         check_arguments(section, value, nested)
         return
     try:
@@ -172,6 +181,7 @@ def _check_value(value: Any, hint: Any, nested: bool) -> None:
         literals = [arg for arg in (hint, *typing.get_args(hint)) if typing.get_origin(arg) is typing.Literal]
         words = [str(word) for literal in literals for word in typing.get_args(literal)]
         remedy = f" {suggest(value, words)}" if words and isinstance(value, str) else ""
+        remedy = f" {_form_of(section)}" if section else remedy
         raise UserError(f"{config_path()} cannot be {value!r}: {error}.{remedy}") from None
     except TypeError:  # an annotation that msgspec cannot express checks nothing
         return

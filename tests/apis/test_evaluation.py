@@ -1,11 +1,12 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import toolbox
-from tests.support import DEMO, TINY, train, write_coco, write_voc
+from tests.support import DEMO, TINY, command, train, write_coco, write_voc
 from toolbox import UserError
 from toolbox.evaluation.coco import STATISTICS
 
@@ -99,3 +100,10 @@ def test_weights_for_other_classes_or_another_model_are_refused(shapes, shared, 
         toolbox.evaluate(NANO, nano_weights, shapes)
     with pytest.raises(UserError, match="does not fit the model"):
         toolbox.evaluate("configs/yolox/yolox_s_coco.py", nano_weights, shared / "coco_50")
+
+
+def test_the_checkpoint_may_follow_the_options_and_a_narrow_console_is_no_obstacle(shapes):
+    data = shutil.copytree(shapes, "数据")
+    arguments = [DEMO, "--data", data, train(shapes, {"runner.max_epochs": 1}).checkpoint]
+    done = command("tools/test.py", *arguments, env={"PYTHONIOENCODING": "cp1252"})
+    assert done.returncode == 0, done.stderr

@@ -110,3 +110,10 @@ def test_a_checkpoint_cannot_name_code_to_run(shapes, where):
     with pytest.raises(UserError, match=re.escape("'os.makedirs' is not a registered")):
         toolbox.Predictor("altered.pt")
     assert not Path("ran").exists()
+
+
+def test_a_plugin_may_import_itself_by_its_full_name(tmp_path):
+    write("my_projects/full_plugin/__init__.py", "from my_projects.full_plugin.part import *")
+    write("my_projects/full_plugin/part.py", "open('imports', 'a').write('x')")
+    import_plugins(tmp_path / "my_projects/full_plugin")
+    assert Path("imports").read_text() == "x"

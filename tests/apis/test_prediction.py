@@ -51,3 +51,13 @@ def test_a_path_a_pil_image_and_arrays_give_the_same_boxes(nano_weights, shared)
     for found in (*others, *predictor(cv2.imread(str(path)), bgr=True)):
         assert found.names == expected.names != []
         assert found.boxes == pytest.approx(expected.boxes, abs=0.5)
+
+
+def test_only_earlier_pictures_are_replaced_or_passed_over(nano_weights, photos, shared):
+    def predict(source, out_dir):
+        return main(["predict", str(nano_weights), str(source), "--out-dir", out_dir])
+
+    assert [predict(shared / KITCHEN, "photos/a") for _ in range(2)] == [0, 0]
+    assert predict("photos/b", "photos/a") == 2
+    assert predict("photos", "out") == 0
+    assert sorted(file.name for file in Path("out/a").iterdir()) == ["one.JPG"]

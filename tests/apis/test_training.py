@@ -8,7 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import toolbox
-from tests.support import DEMO, TINY, results, saved, train, write_coco
+from tests.support import DEMO, TINY, results, runner_for, saved, train, write_coco
 from toolbox.cli import main
 from toolbox.data.shapes import draw_data_set
 
@@ -39,7 +39,7 @@ def test_the_work_directory_holds_the_log_curves_and_results(shapes):
     for expected in [
         *("Command: ", "Environment: detbox", "Seed: 0", "git commit", "optimizer = dict(", "CSPDarknet("),
         *("parameters", "GFLOPs", "The rate warms up", "The last phase", "loss_box", " lr ", "size 96x64"),
-        *("boxes", "images/s", "data wait", "memory", "time left", "| triangle"),
+        *("  boxes ", "images/s", "data wait", "memory", "time left", "| triangle"),
     ]:
         assert expected in log
     assert re.search(r"Best mAP 0\.\d+, at epoch \d", log.splitlines()[-1])
@@ -91,12 +91,20 @@ def test_a_stock_config_takes_its_classes_and_their_ids_from_the_data(tmp_path, 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("configs/yolox_voc.py", r"no data set at data/VOCdevkit.*--data PATH"),
+        ("configs/yolox_voc.py", r"no data set at data/VOCdevkit.*download-data voc.*--data PATH"),
         ("configs/finetune/yolox_nano.py", r"names no data set.*--data PATH"),
         ("configs/finetune/yolox_nano.py --data DATA", r"Cannot download https://github.com/.*--load-from FILE"),
         ("configs/demo.py --data DATA --load-from gone.pth", r"no checkpoint file gone.pth"),
         ("configs/demo.py --data DATA --resume-from gone.pt", r"no checkpoint file gone.pt"),
         ("configs/demo.py --data DATA --device tpu", r"Use cpu, cuda"),
+        ("configs/demo.py --data DATA --cfg-options model.head.box_loss.type=SimOTA", r"fails on its first image"),
+        ("configs/demo.py --data DATA --cfg-options data.train.pipeline.letterbox=None", r"End it with"),
+        ("configs/demo.py --data DATA --cfg-options data.size_divisor=8 data.input_size=72", r"largest stride"),
+        ("configs/demo.py --data DATA --cfg-options optimizer.betas=0.9", r"betas"),
+        ("configs/demo.py --data DATA --cfg-options optimizer.paramwise_cfg.custom_keys.neck=0.1", r"dict\(lr_mult="),
+        ("configs/demo.py --data DATA --cfg-options optimizer_config.grad_clip=35", r"dict\(max_norm="),
+        ("configs/demo.py --data DATA --cfg-options evaluation.metric=bbox", r"error: evaluation.metric.type.*coco"),
+        ("configs/demo.py --data DATA --cfg-options workflow=[train,val]", r"pairs, such as"),
         ("configs/demo.py --data DATA --gpus 0", r"at least 1"),
         ("configs/demo.py --data DATA --cfg-options model.neck.type=PAFNP", r"model.neck.type.*'PAFPN'"),
         ("configs/demo.py --data DATA --cfg-options model.head.num_classes=80", r"is 80, but .* make it 3"),
@@ -118,6 +126,16 @@ def test_bad_input_ends_with_code_2_and_a_remedy_before_any_folder_is_made(shape
     assert not Path("work_dirs").exists()
 
 
-def test_a_setting_that_is_inactive_here_gets_a_notice(shapes, logged):
-    train(shapes, {"sync_bn": True, "runner.max_epochs": 1}, validate=False)
-    assert any("sync_bn has no effect" in line for line in logged)
+@pytest.mark.parametrize(
+    ("options", "key"),
+    [
+        ({"sync_bn": True}, "sync_bn"),
+        ({"optimizer.lr": 0.1, "auto_scale_lr.base_lr": 0.2}, "auto_scale_lr"),
+        ({"evaluation.interval": 2}, "evaluation"),
+        ({"data.val_fraction": 0.5}, "data.val_fraction"),
+        ({"data.train.pipeline.mosaic": None}, "data.train.pipeline.affine"),
+    ],
+)
+def test_a_setting_that_is_inactive_here_gets_a_notice(shapes, logged, options, key):
+    runner_for(shapes, options)
+    assert [line.split()[0] for line in logged if "no effect" in line] == [key]

@@ -118,3 +118,40 @@ def test_print_config_shows_the_overrides(capsys):
     exec(capsys.readouterr().out, scope)
     assert scope["runner"]["max_epochs"] == 3
     assert scope["data"]["train"]["split"] == ["2007/trainval", "2012/trainval"]
+
+
+def test_a_helper_variable_works_in_its_file_and_cannot_be_overridden():
+    """Pitfall 5."""
+    base = child("data_root = 'old/'\ndata = dict(root=data_root + 'voc')", "base.py")
+    assert load_config(base).data.root == "old/voc"
+    with pytest.raises(UserError, match=r"child.py: setting 'data_root' would change nothing.*base.py"):
+        load_config(child("data_root = 'x/'", base=base))
+    with pytest.raises(UserError, match=r"--cfg-options: setting 'data_root' would change nothing"):
+        load_config(base, {"data_root": "x/"})
+
+
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [
+        ("runner.max_epoch", "Did you mean 'max_epochs'"),
+        ("model.head.assigner.rul", "Did you mean 'rule'"),
+        ("optimizer.momentum", "optimizer.momentum is not a setting"),
+        ("data.train.pipeline.mosaic.probability", "Choose from: prob"),
+        ("data.input_size.widht", "its parent is 416"),
+        ("data.batch_size", "data.batch_size is not a setting"),
+        ("evaluation.intervall", "Did you mean 'interval'"),
+        ("lr", "'lr' is not a setting"),
+    ],
+)
+def test_an_unknown_key_is_refused_at_any_depth_even_by_print_config(capsys, key, message):
+    """Pitfall 6."""
+    assert main(["print-config", NANO, "--cfg-options", f"{key}=1"]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_config_keeps_its_classes_unless_another_data_set_replaces_its_own(logged):
+    assert load_config(child("data = dict(classes=['a'])"), data="d").data.classes == ("a",)
+    name = child("data = dict(root='d', classes=['a'])")
+    assert load_config(name, data="./d").data.classes == ("a",)
+    assert "classes" not in load_config(name, data="other").data
+    assert len(logged) == 1

@@ -56,7 +56,7 @@ def test_evaluation_sees_each_image_once_at_any_world_size(world_size):
 
 
 def test_batches_do_not_depend_on_the_number_of_workers(shapes):
-    alone, shared_out = (list(runner_for(shapes, {"data.workers_per_gpu": n}).train_dataloader) for n in (0, 2))
+    alone, shared_out = (list(runner_for(shapes, {"data.workers_per_gpu": n}).batches) for n in (0, 2))
     assert len(alone) == 4
     for first, second in zip(alone, shared_out, strict=True):
         assert torch.equal(first.inputs["images"], second.inputs["images"])
@@ -71,7 +71,7 @@ def test_all_500_boxes_of_a_dense_image_reach_the_loss(tmp_path):
     root = write_coco(tmp_path / "data", {1: "seed"}, (320, 256), train=[boxes], val=[boxes])
     options = {"data.input_size": {"width": 320, "height": 256}, "data.samples_per_gpu": 1, "runner.last_phase": 2}
     runner = runner_for(root, options)
-    batch = next(iter(runner.train_dataloader))
+    batch = next(runner.batches)
     seen, assigner = [], runner.model.head.assigner
     runner.model.head.assigner = lambda *arguments: seen.append(assigner(*arguments)) or seen[0]
     runner.step(batch, runner.progress, runner.optimizer, 0, 1)
@@ -88,9 +88,8 @@ def test_a_label_beyond_the_classes_is_caught_before_the_device(shapes):
             sample.labels = np.full_like(sample.labels, 3)
             return sample
 
-    runner = runner_for(shapes, {"data.train.pipeline.bad.type": "Mislabel", "data.workers_per_gpu": 1})
     with pytest.raises(UserError, match=r"^data.train.pipeline gave .*jpg the labels \[3\].*between 0 and 2"):
-        next(iter(runner.train_dataloader))
+        runner_for(shapes, {"data.train.pipeline.bad.type": "Mislabel", "data.workers_per_gpu": 1})
 
 
 def test_cached_images_are_decoded_once_and_workers_get_no_copy(shapes, monkeypatch):
@@ -98,8 +97,8 @@ def test_cached_images_are_decoded_once_and_workers_get_no_copy(shapes, monkeypa
     for module in (cache, samples):
         monkeypatch.setattr(module, "read_image", None)
     runner = runner_for(shapes)
-    assert len(list(runner.train_dataloader)) == 4
-    held = runner.data.training_samples(0).cache
+    assert len(list(runner.batches)) == 4
+    held = runner.data.samples("train", cached=True).cache
     assert held[0].shape == (64, 96, 3)
     assert len(pickle.dumps(held)) < held[0].nbytes
 
@@ -108,6 +107,6 @@ def test_an_edited_image_is_cached_afresh(tmp_path):
     root = write_coco(tmp_path / "data", {1: "a"}, train=[[(1, (1, 1, 9, 9))]], val=[[]])
     data = ImageData(str(root))
     data.load("train")
-    before = open_cache(data.indexes["train"], SIZE, True)[0][0, 0].tolist()
+    before = open_cache(data.indexes["train"], SIZE, None, True)[0][0, 0].tolist()
     os.utime(write_image(root / "train/1.png", colour=(1, 2, 3)), (1, 1))
-    assert open_cache(data.indexes["train"], SIZE, True)[0][0, 0].tolist() == [3, 2, 1] != before
+    assert open_cache(data.indexes["train"], SIZE, None, True)[0][0, 0].tolist() == [3, 2, 1] != before

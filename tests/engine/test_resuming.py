@@ -1,4 +1,5 @@
 import hashlib
+import shutil
 from pathlib import Path
 
 import pytest
@@ -118,3 +119,40 @@ def test_auto_resume_of_a_finished_run_trains_no_further(shapes):
     again = train(shapes, auto_resume=True)
     assert again.metrics == first.metrics
     assert same_tensors(saved(again.checkpoint)["weights"], weights)
+
+
+@HOOKS.register_module(force=True)
+class Scripted(Hook):
+    scores = ()
+
+    def after_train_epoch(self, runner):
+        runner.metrics["mAP"] = Scripted.scores[runner.epoch]
+
+
+def test_going_back_restores_the_best_of_the_earlier_epochs_and_survives_an_interrupt(shapes, monkeypatch):
+    options = FOUR | {"custom_hooks": [{"type": "Scripted"}, {"type": "Witness"}]}
+    monkeypatch.setattr(Scripted, "scores", [0.1, 0.5, 0.2, 0.6])
+    assert train(shapes, options).metrics["mAP"] == 0.6
+    Scripted.scores[3] = 0.3
+    monkeypatch.setattr(Witness, "stop_at", 6)
+    with pytest.raises(KeyboardInterrupt):
+        train(shapes, options, resume_from=3)
+    Witness.stop_at = None
+    run = train(shapes, options, auto_resume=True)
+    assert (run.work_dir.name, run.metrics["mAP"], saved(run.checkpoint)["meta"]["epoch"]) == ("demo", 0.5, 2)
+
+
+def test_resuming_never_takes_over_another_experiments_folder(shapes, tmp_path):
+    first = train(shapes)
+    before, other = snapshot(first.work_dir), shutil.copytree(shapes, tmp_path / "other")
+    with pytest.raises(UserError, match="has other data"):
+        train(other, resume_from=1)
+    assert train(shapes, {"optimizer.lr": 1e-5}, resume_from=1).work_dir.name == "demo_2"
+    assert snapshot(first.work_dir) == before
+
+
+def test_a_runs_own_config_resumes_it_and_unevaluated_epochs_give_the_last_weights(shapes):
+    train(shapes, work_dir="mine")
+    run = toolbox.train("mine/config.py", auto_resume=True, validate=False, cfg_options={"runner.max_epochs": 3})
+    assert run.checkpoint.resolve() == Path("mine/weights/last.pt").resolve()
+    assert len(results("mine")) == 3

@@ -138,6 +138,7 @@ def test_background_images_are_kept_and_give_finite_losses(tmp_path):
 
 def test_a_seed_repeats_a_run_and_another_does_not(shapes):
     runs = [train(shapes, seed=seed, deterministic=True, validate=False) for seed in (1, 1, 2)]
+    assert torch.are_deterministic_algorithms_enabled()
     first, again, other = (saved(run.checkpoint)["weights"] for run in runs)
     assert same_tensors(first, again)
     assert not same_tensors(first, other)

@@ -25,7 +25,7 @@ def flat(tensors):
 
 def test_accumulation_averages_gradients_and_flushes_at_the_end_of_an_epoch(shapes):
     runner = plain_sgd(shapes, cumulative_iters=2)
-    batches = list(runner.train_dataloader)[:3]
+    batches = list(runner.batches)[:3]
     for group in ([0, 1], [2]):
         reference = Objective(copy.deepcopy(runner.model), "cpu", "fp32")
         reference.zero_grad()
@@ -41,14 +41,14 @@ def test_accumulation_averages_gradients_and_flushes_at_the_end_of_an_epoch(shap
 def test_clipping_bounds_the_update(shapes):
     runner = plain_sgd(shapes, grad_clip={"max_norm": 0.5})
     before = flat(runner.model.parameters())
-    runner.step(next(iter(runner.train_dataloader)), runner.progress, runner.optimizer, 0, 1)
+    runner.step(next(runner.batches), runner.progress, runner.optimizer, 0, 1)
     assert (flat(runner.model.parameters()) - before).norm() == pytest.approx(0.5, rel=1e-3)
 
 
 @pytest.mark.parametrize("optimizer", [{"type": "SGD", "momentum": 0.9}, {"type": "AdamW"}, {"type": "RMSprop"}])
 def test_a_non_finite_step_leaves_no_trace(shapes, optimizer):
     disturbed, calm = (runner_for(shapes, {"optimizer": optimizer}) for _ in range(2))
-    bad, good = list(calm.train_dataloader)[:2]
+    bad, good = list(calm.batches)[:2]
     handle = disturbed.model.backbone.stem.register_forward_hook(lambda _, __, output: output * torch.nan)
     disturbed.step(bad, calm.progress, disturbed.optimizer, 0, 2)
     handle.remove()
@@ -66,7 +66,7 @@ def test_repeated_non_finite_steps_stop_the_run(shapes):
         def before_train(self, runner):
             runner.model.head.l1_weight = torch.nan
 
-    with pytest.raises(DetboxError, match=r"diverged in epoch 5.*loss_l1"):
+    with pytest.raises(DetboxError, match=r"diverged in epoch 1.*loss_l1"):
         train(shapes, {"custom_hooks": [{"type": "Poison"}], "runner.max_epochs": 9}, validate=False)
 
 

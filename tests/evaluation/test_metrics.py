@@ -9,6 +9,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from tests.support import random_boxes
+from toolbox.data.catalog.cleaning import clean_boxes
 from toolbox.data.formats import IndexBuilder
 from toolbox.evaluation.coco import STATISTICS, COCOMetric
 from toolbox.evaluation.voc import VOCMetric
@@ -19,12 +20,12 @@ CLASSES = {"a": 3, "b": 7, "c": 90}
 
 def index_of(images, ids=None):
     """Each image is a list of (class, xyxy, flags)."""
-    builder = IndexBuilder(CLASSES)
+    builder = IndexBuilder(CLASSES.items())
     for number, objects in enumerate(images):
-        position = builder.add_image(f"{number}.jpg", (200, 200), ids[number] if ids else number)
+        position = builder.add_image(f"{number}.jpg", "labels", (200, 200), ids[number] if ids else number)
         for name, box, flags in objects:
             builder.add_box(position, name, box, **flags)
-    return builder.build()
+    return clean_boxes(builder.build())
 
 
 def score(kind, index, found, **arguments):

@@ -103,7 +103,7 @@ def test_2000_boxes_among_empty_images_stay_within_the_budget():
     """Pitfall 29. All pairs at once would be 4 x 2,000 x 2,100."""
     arguments = scene(3, [0, 2000, 0, 0], 320, 320)
     with Watch() as watch:
-        chunked = SimOTA(max_pairs=2**19)(*arguments)
+        chunked = SimOTA()(*arguments)
     assert watch.largest <= 2**19
     assert all(map(torch.equal, chunked, SimOTA(max_pairs=2**30)(*arguments)))
 

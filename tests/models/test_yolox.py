@@ -86,7 +86,7 @@ def test_losses_and_gradients_equal_the_originals_on_a_real_batch(shared, nano_w
     original.train().head.use_l1 = last_phase
     options = {"data.input_size": 256, "data.multiscale": None, "load_from": str(nano_weights)}
     runner = runner_for(shared / "coco_50", options, "configs/yolox/yolox_nano_coco.py")
-    batch, model = next(iter(runner.train_dataloader)), runner.model.train()
+    batch, model = next(runner.batches), runner.model.train()
     boxes, labels, valid, _ = batch.targets
     rows = [labels[..., None], (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]]
 
@@ -164,9 +164,14 @@ def test_a_frozen_stage_keeps_its_weights_and_statistics(shapes):
     backbone = runner.model.train().backbone
     stages = [backbone.stem, backbone.dark2, backbone.dark3]
     before = [{key: value.clone() for key, value in stage.state_dict().items()} for stage in stages]
-    runner.step(next(iter(runner.train_dataloader)), runner.progress, runner.optimizer, 0, 1)
+    runner.step(next(runner.batches), runner.progress, runner.optimizer, 0, 1)
     assert [same_tensors(old, stage.state_dict()) for old, stage in zip(before, stages, strict=True)] == [
         True,
         True,
         False,
     ]
+
+
+def test_the_scores_that_the_authors_trainer_stores_do_not_stand_in_the_way(nano_weights):
+    torch.save(torch.load(nano_weights) | {"best_ap": np.float64(0.25), "curr_ap": np.float64(0.2)}, "best_ckpt.pth")
+    assert load_checkpoint("best_ckpt.pth").classes[0] == "person"

@@ -9,6 +9,7 @@ from typing import Any
 from toolbox.apis.launching import launch
 from toolbox.checkpoint import Checkpoint, load_checkpoint
 from toolbox.config import Config, load_config
+from toolbox.config.loading import DataPaths
 from toolbox.config.plugins import import_shipped
 from toolbox.config.tree import differences
 from toolbox.console import log, recorded_log
@@ -30,7 +31,7 @@ from toolbox.structures.process import Process
 def evaluate(
     config: str | Path,
     checkpoint: str | Path | None = None,
-    data: str | Path | None = None,
+    data: DataPaths = None,
     *,
     split: str = "val",
     detections: str | Path | None = None,
@@ -69,12 +70,13 @@ def _evaluate(
         saved = load_checkpoint(checkpoint) if checkpoint else None
         import_shipped(saved.plugins if saved else [])
         data = DATASETS.build(cfg.data, "data", "ImageData")
-        data.load(split, images=saved is not None)
+        data.load_for_testing(split, saved.meta.get("data", {}) if saved else {}, images=saved is not None)
         if saved:
             saved = _share_classes(saved, data, split)
         data.describe()
         index = data.indexes[split]
-        scorer = Scorer(index, data.default_metrics, settings.get("metric"), settings.get("backend", "hotcoco"))
+        with under("evaluation"):
+            scorer = Scorer(index, data.default_metrics, settings.get("metric"), settings.get("backend", "hotcoco"))
         source = Path(str(detections))
         found = _detect(cfg, saved, checkpoint, data, split, process) if saved else read_results(source, index)
         return on_main(partial(_report, cfg, scorer, found, None if saved else source))
@@ -140,4 +142,6 @@ def _output_folder(cfg: Config) -> Path:
     if named.log.exists() or named.weights.exists():
         log.info(f"{named.path} holds a training run, whose files stay as they are.")
         return claim_numbered(named.path / "test")
+    if named.metrics.exists():
+        log.info(f"The results of an earlier test in {named.path} are replaced.")
     return make_dir(named.path)

@@ -32,8 +32,10 @@ def launch(job: Callable[..., Any], device: str | None, gpus: int | None, gpu_id
         raise UserError("--gpus is the number of processes, so at least 1. For a CPU, use --device cpu.")
     if gpu_ids or (count > 1 and device != "cpu" and torch.cuda.is_available()):
         require_gpus(list(gpu_ids or range(count)))
+    if in_torchrun() and gpu_ids:
+        raise UserError("Under torchrun, choose GPUs with CUDA_VISIBLE_DEVICES, not --gpu-ids.")
     if in_torchrun() or (count == 1 and nodes == "1"):
-        return job(device=f"cuda:{gpu_ids[0]}" if gpu_ids and count == 1 else device)
+        return job(device=f"cuda:{gpu_ids[0]}" if gpu_ids else device)
 
     variables = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(1, available_cores() // count)))}
     if gpu_ids:

@@ -1,6 +1,7 @@
 """Training: from a config to a finished work directory."""
 
 import json
+import multiprocessing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,10 +13,11 @@ from torch import nn
 from toolbox.apis.launching import launch
 from toolbox.checkpoint import Checkpoint, load_checkpoint
 from toolbox.config import Config, load_config
+from toolbox.config.loading import DataPaths
 from toolbox.config.tree import as_source
 from toolbox.console import FILE_ONLY, log, recorded_log
 from toolbox.engine import hooks
-from toolbox.engine.briefing import log_plan, log_record, run_record
+from toolbox.engine.briefing import log_inactive, log_plan, log_record, run_record
 from toolbox.engine.distributed import joined, local_processes, on_main
 from toolbox.engine.optimizers import build_optimizer
 from toolbox.engine.randomness import seed_everything, set_determinism
@@ -41,7 +43,7 @@ class Run:
 
 def train(
     config: str | Path,
-    data: str | Path | None = None,
+    data: DataPaths = None,
     *,
     work_dir: str | Path | None = None,
     load_from: str | Path | None = None,
@@ -57,6 +59,10 @@ def train(
     cfg_options: Mapping[str, Any] | None = None,
 ) -> Run:
     """Train as `detbox train` does. `cfg_options` has dotted keys, such as {"runner.max_epochs": 3}."""
+    if getattr(multiprocessing.current_process(), "_inheriting", False):
+        raise UserError(
+            'A loader worker is running your script again. Put its work under `if __name__ == "__main__":`.'
+        )
     flags = {"work_dir": work_dir, "load_from": load_from, "resume_from": resume_from, "seed": seed}
     flags |= {"auto_resume": auto_resume or None, "deterministic": deterministic or None}
     overrides = {**(cfg_options or {}), **{key: value for key, value in flags.items() if value is not None}}
@@ -76,13 +82,14 @@ def _train(read_config: Callable[[], Config], validate: bool, launcher: str, dev
         report_unused_gpus(process, local_processes())
         start = on_main(partial(find_start, cfg))
         runner = build_runner(cfg, process, validate, start)
-        runner.meta |= record
+        runner.meta |= record | {"data": runner.data.record()}
 
         # Only now that nothing is left to refuse is a folder taken.
         folder = on_main(partial(start.take_folder, cfg.name, runner.epoch))
         if process.is_main:
             write_log_to(folder.log)
-            (folder.path / "config.py").write_text(as_source(cfg.experiment()), encoding="utf-8")
+            folder.config.write_text(as_source(cfg.experiment()), encoding="utf-8")
+            runner.data.save(folder.path)
             log_plan(runner)
             log.info(f"Work directory: {folder.path}")
         try:
@@ -90,7 +97,7 @@ def _train(read_config: Callable[[], Config], validate: bool, launcher: str, dev
         except Exception as error:
             log.error(error, exc_info=not isinstance(error, DetboxError), extra=FILE_ONLY)
             raise
-        return on_main(partial(_finished, folder))
+        return on_main(partial(_finished, folder, "best_key" in runner.meta))
 
 
 def build_runner(cfg: Config, process: Process, validate: bool = True, start: Start | None = None) -> EpochBasedRunner:
@@ -98,13 +105,17 @@ def build_runner(cfg: Config, process: Process, validate: bool = True, start: St
     if cfg.optimizer is None or cfg.runner is None:
         raise UserError("Training needs `optimizer` and `runner`. Inherit them from a shipped config with _base_.")
     evaluates = validate and cfg.evaluation is not None
+    log_inactive(cfg, process, evaluates, is_resumed=bool(start and start.file))
     set_determinism(cfg.deterministic)
     seed_everything(cfg.seed)
     data = DATASETS.build(cfg.data, "data", "ImageData")
     data.load("train", *(["val"] if evaluates or any(mode == "val" for mode, _ in cfg.workflow) else []))
     data.describe()
     classes = list(data.indexes["train"].classes)
-    resumed = load_resumable(start.file, cfg, classes) if start and start.file else None
+    resumed = (
+        load_resumable(start.file, cfg, data.indexes["train"], process.world_size) if start and start.file else None
+    )
+    data.restore(resumed.meta["data"] if resumed else {})
     model = _build_model(cfg, classes, process, is_resumed=resumed is not None)
 
     step = STEPS.build(
@@ -139,8 +150,6 @@ def _build_model(cfg: Config, classes: list[str], process: Process, is_resumed: 
         warn_of_frozen_noise(model)
     if cfg.sync_bn and process.on_gpu and process.world_size > 1:
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
-    elif cfg.sync_bn:
-        log.warning("sync_bn has no effect here: it needs several processes on GPUs.")
     return to_device(model, process.device)
 
 
@@ -176,7 +185,7 @@ def _register_hooks(runner: EpochBasedRunner, evaluates: bool) -> None:
                 runner.register_hook(construct(factory, arguments, runner=runner), priority)
 
 
-def _finished(folder: WorkDir) -> Run:
-    if not folder.best.exists():
+def _finished(folder: WorkDir, was_evaluated: bool) -> Run:
+    if not (was_evaluated and folder.best.exists()):
         return Run(folder.path, folder.last, {})
     return Run(folder.path, folder.best, json.loads(folder.metrics.read_bytes()))

@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Sequence
 
-from toolbox.cli.commands import build_parser
+from toolbox.cli.commands import parse
 from toolbox.errors import DetboxError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code: 2 for a user's mistake, 1 for another failure."""
-    options = vars(build_parser().parse_args(arguments))
+    options = parse(sys.argv[1:] if arguments is None else arguments)
     try:
         options.pop("run")(**options)
     except DetboxError as error:
@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("detbox: interrupted. A training run continues with --auto-resume.", file=sys.stderr)
         return 130
     except ImportError as error:
-        if "libGL" not in str(error) and "libg" not in str(error):
+        if not any(name in str(error) for name in ("libGL", "libglib", "libgthread", "libxcb")):
             raise
         print(
             f"detbox: error: OpenCV needs a desktop library that this machine lacks ({error}). Run:\n"

@@ -1,13 +1,14 @@
 """Each command's arguments. What a command needs is imported when it runs, so that --help answers at once."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import toolbox
 
 
-def build_parser() -> argparse.ArgumentParser:
+def parse(arguments: Sequence[str]) -> dict[str, Any]:
+    """The command's options, and under `run` the function that takes them."""
     parser = argparse.ArgumentParser(prog="detbox", description=toolbox.__doc__)
     parser.add_argument("--version", action="version", version=f"detbox {toolbox.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -21,14 +22,25 @@ def build_parser() -> argparse.ArgumentParser:
     command("demo", _demo, _add_device)
     command("train", _train, _add_config, _add_training, _add_device, _add_processes)
     command("test", _test, _add_config, _add_testing, _add_device, _add_processes)
-    command("predict", _predict, _add_prediction, _add_device)
+    command("predict", _predict, _add_prediction, _add_plugins, _add_device)
+    command("check-data", _check_data, _add_checking, _add_overrides, _add_plugins)
+    command("browse-data", _browse_data, _add_config, _add_browsing)
+    command("download-data", _download_data, _add_downloading)
     command("print-config", _print_config, _add_config)
-    return parser
+    if arguments and arguments[0] in commands.choices:  # so that an optional CKPT may follow the options
+        return vars(commands.choices[arguments[0]].parse_intermixed_args(arguments[1:]))
+    return vars(parser.parse_args(arguments))
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", help="a config file, such as configs/finetune/yolox_nano.py")
-    parser.add_argument("--data", metavar="PATH", help="a data set to use in place of the config's")
+    parser.add_argument(
+        "--data", action="append", metavar="PATH", help="a data set in place of the config's; repeat to join several"
+    )
+    _add_overrides(parser)
+
+
+def _add_overrides(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cfg-options",
         nargs="+",
@@ -76,7 +88,28 @@ def _add_prediction(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", help="an image, or a folder of them")
     parser.add_argument("--out-dir", metavar="DIR", help="where to write (default: predictions, numbered)")
     parser.add_argument("--score-thr", type=float, default=0.25, help="the lowest score to keep (default: 0.25)")
-    parser.add_argument("--plugin-dir", action="append", metavar="DIR", help="a plugin that the model needs")
+
+
+def _add_plugins(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--plugin-dir", action="append", metavar="DIR", help="a plugin to import first")
+
+
+def _add_checking(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a folder, a ZIP, or the file that describes the data")
+    parser.add_argument("--json", dest="as_json", action="store_true", help="print counts and every problem as JSON")
+
+
+def _add_browsing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--split", choices=["train", "val", "test"], default="train")
+    parser.add_argument("--count", type=int, default=16, metavar="N", help="how many samples (default: 16)")
+    parser.add_argument("--last-phase", action="store_true", help="as at the end of a run, without mosaic")
+    parser.add_argument("--out-dir", metavar="DIR", help="where to write (default: work_dirs/CONFIG_browse, numbered)")
+
+
+def _add_downloading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", choices=["voc", "coco"], type=str.lower, help="voc is 3 GB, and coco 20 GB")
+    parser.add_argument("--out-dir", default="data", metavar="DIR", help="where to write (default: data)")
+    parser.add_argument("--mirror", metavar="URL", help="another server that has the archives under the same names")
 
 
 def _overrides(cfg_options: list[str]) -> dict[str, Any]:
@@ -109,7 +142,28 @@ def _predict(source: str, out_dir: str | None, **options: Any) -> None:
     predict_files(toolbox.Predictor(**options), source, out_dir)
 
 
-def _print_config(config: str, data: str | None, cfg_options: list[str]) -> None:
+def _check_data(paths: list[str], as_json: bool, cfg_options: list[str], plugin_dir: list[str] | None) -> None:
+    """Count a data set's images and boxes, and list what is wrong with it."""
+    from toolbox.apis.checking import check_data
+
+    check_data(paths, _overrides(cfg_options), plugin_dir, as_json)
+
+
+def _browse_data(cfg_options: list[str], **options: Any) -> None:
+    """Draw samples as the model will see them."""
+    from toolbox.apis.checking import browse_data
+
+    browse_data(overrides=_overrides(cfg_options), **options)
+
+
+def _download_data(**options: Any) -> None:
+    """Fetch PASCAL VOC or COCO."""
+    from toolbox.apis.downloading import download_data
+
+    download_data(**options)
+
+
+def _print_config(config: str, data: list[str] | None, cfg_options: list[str]) -> None:
     """Show a config with its bases and overrides applied."""
     from toolbox.config import load_config
 

@@ -1,6 +1,6 @@
 """A config file, the plugin that it names and the user's overrides, put together and checked."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +11,20 @@ from toolbox.config.settings import Config
 from toolbox.config.tree import plain
 from toolbox.console import log
 from toolbox.errors import UserError, suggest
+from toolbox.files import SHIPPED
 from toolbox.registry import check_arguments
 
-_PATH_KEYS = ("load_from", "work_dir", "data.root")
+DataPaths = str | Path | Sequence[str | Path] | None
+"""One data set, or several to join."""
+
+_OF_ONE_DATA_SET = ("format", "images", "classes", "exif", "wrong_size", "intensity_range")
 
 
-def load_config(file: str | Path, overrides: Mapping[str, Any] | None = None, data: str | Path | None = None) -> Config:
+def load_config(file: str | Path, overrides: Mapping[str, Any] | None = None, data: DataPaths = None) -> Config:
     """Resolve a config. `overrides` has dotted keys, and `data` replaces the config's data set."""
     path = find_config(file)
     source = read_config(path)
     overrides = dict(overrides or {})
-    # A folder called 2024 is still a path.
-    overrides |= {key: str(overrides[key]) for key in _PATH_KEYS if type(overrides.get(key)) is int}
     tree = source.values
     if data is not None:
         if "data.root" in overrides:
@@ -35,20 +37,44 @@ def load_config(file: str | Path, overrides: Mapping[str, Any] | None = None, da
     tree |= _import_plugins(tree, beside)
     _check_top_level(source, given, tree, path)
     tree = plain({key: tree[key] for key in Config.setting_names() if key in tree})
-    return Config.from_tree(tree, path.parent.name if path.name == "config.py" else path.stem)
+    is_resumed = tree.get("auto_resume") or tree.get("resume_from") is not None
+    if is_resumed and not tree.get("work_dir") and path.name == "config.py" and path.with_name("train.log").exists():
+        tree["work_dir"] = str(path.parent)  # a run's own config resumes that run
+    workflow = tree.get("workflow", [])
+    if not isinstance(workflow, list) or not all(isinstance(phase, list) for phase in workflow):
+        raise UserError("workflow is a list of (mode, epochs) pairs, such as [('train', 1), ('val', 1)].")
+    own = (key for files in (source.homes, source.consumed) for key, file in files.items() if not _is_shipped(file))
+    touched = frozenset(given.union(own).intersection(tree))
+    # Looking components up imports them, and torch with them. The shipped files are held to theirs by a test.
+    check_arguments(Config, {key: tree[key] for key in Config.__dataclass_fields__ if key in touched}, nested=True)
+    return Config.from_tree(tree, path.parent.name if path.name == "config.py" else path.stem, touched)
 
 
-def _with_data_set(section: Mapping[str, Any], root: str | Path) -> dict[str, Any]:
-    """The `data` section without what describes its old data set."""
-    section = {key: value for key, value in section.items() if key not in ("format", "classes")}
+def _is_shipped(file: Path) -> bool:
+    return file.is_relative_to(SHIPPED / "configs")
+
+
+def _with_data_set(section: Mapping[str, Any], paths: str | Path | Sequence[str | Path]) -> dict[str, Any]:
+    """The `data` section without what describes its old data set. A config that has none is meant for this one."""
+    roots = [str(Path(path).expanduser()) for path in ([paths] if isinstance(paths, str | Path) else paths)]
+    old = section.get("root") or roots
+    section = {**section, "root": roots[0] if len(roots) == 1 else roots}
+    if [Path(root).resolve() for root in ([old] if isinstance(old, str | Path) else old)] == [
+        Path(r).resolve() for r in roots
+    ]:
+        return section
+    if section.get("classes") is not None:
+        log.warning("--data replaces the config's data set, and with it data.classes. --cfg-options can set it again.")
     for role in section.keys() & {"train", "val", "test"}:
-        section[role] = {key: value for key, value in section[role].items() if key != "split"}
-    return section | {"root": root}
+        section[role] = {key: value for key, value in (section[role] or {}).items() if key != "split"}
+    return {key: value for key, value in section.items() if key not in _OF_ONE_DATA_SET}
 
 
 def _import_plugins(tree: Mapping[str, Any], folders: list[Path]) -> dict[str, Any]:
     names = tree.get("plugin_dir")
     if not names:
+        if tree.get("plugin") is True:
+            log.warning("plugin=True has no effect without plugin_dir.")
         return {}
     check_arguments(Config, plain({"plugin_dir": names}))
     if tree.get("plugin") is False:

@@ -8,6 +8,7 @@ from typing import Any
 from toolbox.config.tree import TYPE_KEYS, merge
 from toolbox.errors import UserError
 
+_PATH_KEYS = ("load_from", "work_dir", "plugin_dir", "data.root", "data.images")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _TOKEN = re.compile(r"""\s*("[^"]*"|'[^']*'|dict\(|[][(){},=:]|(?:[^][(){},=:]|:(?=[\\/]))+)""")
@@ -24,7 +25,9 @@ def parse_overrides(options: Iterable[str]) -> dict[str, Any]:
                 "value that has some: 'data.classes=[traffic light, car]'."
             )
         try:
-            overrides[key.strip()] = parse_value(text)
+            value = parse_value(text)
+            # A folder called 2024 is still a path.
+            overrides[key] = text if key in _PATH_KEYS and type(value) in (int, float) else value
         except (ValueError, IndexError, TypeError):
             raise UserError(f"Cannot read the value of {option!r}. Check its brackets and quotes.") from None
     return overrides

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 import sys
 import traceback
 from collections.abc import Sequence
@@ -41,26 +42,27 @@ def is_shipped(path: Path) -> bool:
 
 
 def _import(path: Path) -> None:
-    name = path.stem if path.is_file() else path.name
-    modules = [name]
+    modules = [path.stem if path.is_file() else path.name]
     if path.is_dir():
         # Without an __init__.py that says what to import, every module is imported.
         package = path / "__init__.py"
         if not package.exists() or not package.read_bytes().strip():
-            modules += [f"{name}.{file.stem}" for file in sorted(path.glob("[!_]*.py"))]
+            modules += [f"{path.name}.{file.stem}" for file in sorted(path.glob("[!_]*.py"))]
         if len(modules) == 1 and not package.exists():
             raise UserError(f"The plugin folder {path} holds no Python file. Point plugin_dir at your modules.")
-    if "." in name:
+    if "." in modules[0]:
         raise UserError(f"Python cannot import the plugin {path}, because of the dot in its name. Rename it.")
+    home = _import_root(path)
+    modules = [".".join([*path.parent.relative_to(home).parts, module]) for module in modules]
     # An ordinary import from sys.path is one that spawned loader workers can repeat.
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    if str(home) not in sys.path:
+        sys.path.append(str(home))
     importlib.invalidate_caches()
-    spec = importlib.util.find_spec(name)
-    places = [*(spec.submodule_search_locations or []), spec.origin] if spec else []
-    if not any(place and Path(place).resolve() == path for place in places):
-        raise UserError(f"The plugin {path} has the name of another Python module, {name!r}. Rename it.")
     try:
+        spec = importlib.util.find_spec(modules[0])
+        places = [*(spec.submodule_search_locations or []), spec.origin] if spec else []
+        if not any(place and Path(place).resolve() == path for place in places):
+            raise ImportError(f"it has the name of another Python module, {modules[0]!r}. Rename it.")
         for module in modules:
             importlib.import_module(module)
     except Exception as error:
@@ -72,3 +74,13 @@ def _import(path: Path) -> None:
             f"The plugin {path} failed to import. {place}{type(error).__name__}: {error}\n"
             "Mend the plugin, or install what it imports."
         ) from error
+
+
+def _import_root(path: Path) -> Path:
+    """The plugin's parent, or a folder further up if it imports itself as in `from projects.my_plugin import x`."""
+    sources = b"\n".join(file.read_bytes() for file in path.rglob("*.py"))
+    for root in path.parents[1:4]:
+        dotted = ".".join(path.relative_to(root).parts)
+        if re.search(rb"(from|import)\s+" + re.escape(dotted.encode()) + rb"\b", sources):
+            return root
+    return path.parent

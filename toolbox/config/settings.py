@@ -11,6 +11,7 @@ from toolbox.registry import (
     DATASETS,
     HOOKS,
     MODELS,
+    OPTIMIZERS,
     POLICIES,
     RUNNERS,
     STEPS,
@@ -64,7 +65,7 @@ class Config:
     model: Annotated[Spec, Part(MODELS)]
     data: Annotated[Spec, Part(DATASETS, "ImageData")]
     test_cfg: PredictSettings = PredictSettings()
-    optimizer: Spec | None = None
+    optimizer: Annotated[Spec | None, Part(OPTIMIZERS, extra=("lr", "paramwise_cfg"))] = None
     optimizer_config: Annotated[Spec | None, Part(STEPS, "TrainStep")] = None
     auto_scale_lr: RateScaling = RateScaling()
     lr_config: Annotated[Spec | None, Part(POLICIES, "constant")] = None
@@ -76,7 +77,7 @@ class Config:
     checkpoint_config: Annotated[Spec, Part(HOOKS, "CheckpointHook")] = field(default_factory=dict)
     log_config: Annotated[Spec | None, Part(HOOKS, "LogHook")] = field(default_factory=dict)
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
-    custom_hooks: Annotated[Any, Part(HOOKS, many=True)] = ()
+    custom_hooks: Annotated[Any, Part(HOOKS, many=True, extra=("priority",))] = ()
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     compile: bool = False
     sync_bn: bool = False
@@ -87,22 +88,24 @@ class Config:
     resume_from: str | Count | None = None
     auto_resume: bool = False
     work_dir: str | None = None
-    plugin: bool = True
+    plugin: bool | None = None
     plugin_dir: str | tuple[str, ...] | None = None
     extras: Spec = field(default_factory=dict)
     """The keys that plugins declared."""
     name: str = "config"
     """What the default work directory is called."""
+    touched: frozenset[str] = frozenset()
+    """The top-level keys that the user set or changed, in a file of their own or on the command line."""
 
     @classmethod
     def setting_names(cls) -> list[str]:
-        return [*(key.name for key in fields(cls) if key.name not in ("extras", "name")), *_declared]
+        return [*(key.name for key in fields(cls) if key.name not in ("extras", "name", "touched")), *_declared]
 
     @classmethod
-    def from_tree(cls, tree: Spec, name: str) -> "Config":
+    def from_tree(cls, tree: Spec, name: str, touched: frozenset[str]) -> "Config":
         values = dict(freeze(tree))
         extras = {key: values.pop(key, default) for key, default in _declared.items()}
-        return construct(cls, values, extras=freeze(extras), name=name)
+        return construct(cls, values, extras=freeze(extras), name=name, touched=touched)
 
     def tree(self) -> dict[str, Any]:
         values = {key: self.extras[key] if key in self.extras else getattr(self, key) for key in self.setting_names()}
@@ -113,9 +116,15 @@ class Config:
         """The settings as a run records them: paths are absolute, and where it writes or resumes is left out."""
         tree = {key: value for key, value in self.tree().items() if key not in _INVOCATION}
         for section, key in ((tree, "load_from"), (tree["data"], "root"), (tree["data"], "images")):
-            if isinstance(section.get(key), str) and "://" not in section[key]:
-                section[key] = str(Path(section[key]).expanduser().resolve())
+            if section.get(key):
+                section[key] = _absolute(section[key])
         return tree
 
     def source(self) -> str:
         return as_source(self.tree())
+
+
+def _absolute(path: str | list[str]) -> Any:
+    if isinstance(path, list):
+        return [_absolute(item) for item in path]
+    return path if "://" in path else str(Path(path).expanduser().resolve())

@@ -1,9 +1,8 @@
 """Decoded, resized images in one memory-mapped file that every rank and worker shares."""
 
 import hashlib
-import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,9 @@ from filelock import FileLock
 
 from toolbox.console import log, track
 from toolbox.data.images import read_image, resize
+from toolbox.data.threads import map_in_threads
 from toolbox.errors import UserError
-from toolbox.files import cache_dir, replacing
+from toolbox.files import cache_dir, replacing, signature
 from toolbox.structures.geometry import Size
 from toolbox.structures.index import Index
 
@@ -24,17 +24,15 @@ KEEP_BYTES = 20 * 2**30
 
 
 class ImageCache:
-    def __init__(self, index: Index, frame: Size) -> None:
+    def __init__(self, index: Index, frame: Size, intensity_range: Sequence[float] | None) -> None:
         """Holds the images of `index`, shrunk to fit `frame`. Smaller ones keep their size."""
         sizes = (index.size(image) for image in range(len(index)))
         self.sizes = np.array([size.scaled(min(1, size.ratio_to_fit(frame))) for size in sizes], np.int64)
         self.offsets = np.concatenate([[0], np.cumsum(self.sizes.prod(axis=1) * 3)])
         self.bytes = int(self.offsets[-1])
-        self.files = index.files
+        self.files, self.intensity_range = index.files, intensity_range
         digest = hashlib.sha256(self.sizes.tobytes())
-        for file in index.files.tolist():
-            status = os.stat(file)  # noqa: PTH116 (a Path for each of 100,000 files is slow)
-            digest.update(repr((file, status.st_size, status.st_mtime_ns)).encode())
+        digest.update(repr([intensity_range, *((file, signature(file)) for file in index.files.tolist())]).encode())
         self.path = cache_dir("images") / f"{digest.hexdigest()[:24]}.bin"
         self._pixels: np.ndarray | None = None
 
@@ -69,12 +67,11 @@ class ImageCache:
 
     def _write(self) -> None:
         def decode(image: int) -> np.ndarray:
-            return resize(read_image(self.files[image]), Size(*self.sizes[image].tolist()))
+            return resize(read_image(self.files[image], self.intensity_range), Size(*self.sizes[image].tolist()))
 
-        count, chunk = len(self.files), 64  # chunks bound the images that wait to be written
-        with replacing(self.path) as temporary, temporary.open("wb") as file, ThreadPoolExecutor() as pool:
-            chunks = (pool.map(decode, range(i, min(i + chunk, count))) for i in range(0, count, chunk))
-            for pixels in track((pixels for done in chunks for pixels in done), "Caching images", count):
+        count = len(self.files)
+        with replacing(self.path) as temporary, temporary.open("wb") as file:
+            for pixels in track(map_in_threads(decode, range(count)), "Caching images", count):
                 file.write(np.ascontiguousarray(pixels).data)
 
     def _prune(self) -> None:
@@ -91,11 +88,13 @@ def _age(file: Path) -> float:
     return -file.stat().st_mtime
 
 
-def open_cache(index: Index, frame: Size, wanted: bool | str) -> ImageCache | None:
+def open_cache(
+    index: Index, frame: Size, intensity_range: Sequence[float] | None, wanted: bool | str
+) -> ImageCache | None:
     """The filled cache, or None if it is not `wanted`, or is "auto" and would not fit."""
     if not wanted:
         return None
-    cache = ImageCache(index, frame)
+    cache = ImageCache(index, frame, intensity_range)
     if wanted == "auto" and not cache.fits():
         log.info(f"Image cache: off, since its {cache.bytes / 2**30:.1f} GB would not fit (data.cache=True forces it)")
         return None

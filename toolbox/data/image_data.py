@@ -1,37 +1,50 @@
 """The `data` section of a config, for 2D detection."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import msgspec
 import numpy as np
 
-from toolbox.console import log, table
+from toolbox.console import FILE_ONLY, log
 from toolbox.data.cache import open_cache
-from toolbox.data.catalog import Catalog, measured, merged_classes
+from toolbox.data.catalog import checks
+from toolbox.data.catalog.classes import ClassChoice, choose_classes
+from toolbox.data.catalog.cleaning import Exif, WrongSize
+from toolbox.data.catalog.roles import Roles
+from toolbox.data.catalog.source import Split, open_source
 from toolbox.data.pipeline import Pipeline, PipelineSpec
 from toolbox.data.sampler import Draw, Multiscale, TrainSampler, evaluation_batches
 from toolbox.data.samples import Samples
-from toolbox.errors import UserError, listing, suggest
-from toolbox.registry import DATASETS, FORMATS, Count, Part, PositiveInt, Spec
-from toolbox.structures.geometry import Size, box_sides
+from toolbox.errors import UserError, listing
+from toolbox.files import write_json
+from toolbox.registry import DATASETS, Count, PositiveInt
+from toolbox.structures.geometry import Size
 from toolbox.structures.index import Index
+from toolbox.structures.problems import Problem, describe_problems
 from toolbox.structures.process import Process
 from toolbox.structures.schedule import Schedule
 
 if TYPE_CHECKING:
     from toolbox.data.loader import Loader
 
+VAL_FRACTION = 0.2
+Side = Annotated[int, msgspec.Meta(gt=0, le=16384)]
 
-class WidthAndHeight(TypedDict):
-    width: PositiveInt
-    height: PositiveInt
+
+@dataclass(frozen=True)
+class WidthAndHeight:
+    width: Side
+    height: Side
 
 
 @dataclass(frozen=True)
 class Role:
     """`data.val` and `data.test`."""
 
-    split: str | tuple[str, ...] | None = None
+    split: str | int | tuple[str | int, ...] | None = None
     """One split or several. By default it follows from the names of the data set's splits."""
     pipeline: PipelineSpec = None
     """By default a letterbox; `data.test` follows `data.val`."""
@@ -47,15 +60,22 @@ class TrainRole(Role):
 
 @DATASETS.register_module()
 class ImageData:
-    """Labelled images: where they are, and how they become batches."""
+    """Labelled images: where they are, and how they become batches. docs/configs.md explains each argument."""
 
     def __init__(
         self,
-        root: str | None = None,
-        format: Annotated[Spec | None, Part(FORMATS)] = None,
-        classes: str | tuple[str, ...] | None = None,
-        input_size: PositiveInt | WidthAndHeight = 640,
-        test_size: PositiveInt | WidthAndHeight | None = None,
+        root: str | tuple[str, ...] | None = None,
+        format: str | dict[str, Any] | None = None,
+        images: str | None = None,
+        classes: ClassChoice = None,
+        single_class: bool | str = False,
+        exif: Exif = "auto",
+        wrong_size: WrongSize = "skip",
+        intensity_range: tuple[float, float] | None = None,
+        val_fraction: Annotated[float, msgspec.Meta(ge=0, lt=1)] = VAL_FRACTION,
+        split_seed: Count = 0,
+        input_size: Side | WidthAndHeight = 640,
+        test_size: Side | WidthAndHeight | None = None,
         size_divisor: PositiveInt = 32,
         multiscale: Multiscale | None = None,
         samples_per_gpu: PositiveInt = 8,
@@ -65,14 +85,17 @@ class ImageData:
         val: Role = Role(),
         test: Role = Role(),
     ) -> None:
+        if not root:
+            raise UserError("This config names no data set. Give yours with --data PATH.")
+        if intensity_range and intensity_range[0] >= intensity_range[1]:
+            raise ValueError("intensity_range must be [darkest, brightest].")
         self.input_size = _rounded(input_size, size_divisor, "input_size")
         self.test_size = _rounded(test_size, size_divisor, "test_size") if test_size else self.input_size
         self.sizes = multiscale.sizes(self.input_size, size_divisor) if multiscale else [self.input_size]
         self.size_period = multiscale.period if multiscale else 1
         self.batch_size, self.workers, self.cache = samples_per_gpu, workers_per_gpu, cache
-        self.train = train
-        self.roles = {"train": train, "val": val, "test": test}
-        self.chosen_classes = [classes] if isinstance(classes, str) else classes
+        self.train, self.class_choice, self.single_class = train, classes, single_class
+        self.intensity_range, self.val_fraction, self.split_seed = intensity_range, val_fraction, split_seed
         letterbox = [{"type": "Letterbox"}]
         self.test_pipeline = test.pipeline or val.pipeline or letterbox
         self.pipelines = {
@@ -80,35 +103,49 @@ class ImageData:
             "val": Pipeline(val.pipeline or letterbox, "val.pipeline"),
             "test": Pipeline(self.test_pipeline, "test.pipeline"),
         }
-        self.catalog = Catalog(root, format)
-        self.default_metrics = ["coco", "voc"] if self.catalog.format == "VOC" else ["coco"]
+        spec = {"type": format.lower()} if isinstance(format, str) else format
+        named = {"train": _as_list(train.split), "val": _as_list(val.split), "test": _as_list(test.split)}
+        self.sources = [Roles(open_source(path, spec, images, exif, wrong_size), named) for path in _as_list(root)]
+        self.formats = list(dict.fromkeys(source.reading.format for source in self.sources))
+        self.default_metrics = ["coco", "voc"] if "voc" in self.formats else ["coco"]
         self.indexes: dict[str, Index] = {}
+        self.problems: list[Problem] = []
 
-    def load(self, *splits: str, images: bool = True) -> None:
-        """Read each role or named split into `indexes`, all with one list of classes."""
-        parts = {split: self.catalog.read(self._split_names(split)) for split in splits}
-        classes = merged_classes(list(parts.values()))
-        if self.chosen_classes:
-            for name in set(self.chosen_classes).difference(classes) if "train" in splits else ():
-                raise UserError(
-                    f"data.classes names {name!r}, but the data set has {listing(classes, 30)}. "
-                    f"{suggest(name, classes)}"
-                )
-            classes = {name: classes[name] for name in self.chosen_classes if name in classes}
-        for split, index in parts.items():
-            if not len(index):
-                raise UserError(f"The {split} split of {self.catalog.root} has no images. Add some.")
-            index = index.with_classes(list(classes), list(classes.values()))
-            self.indexes[split] = measured(index) if images else index
+    def load(self, *roles: str) -> None:
+        """Read and check `train`, and any of `val` and `test`, into `indexes` and `problems`."""
+        parts = [source.for_training(roles, self.val_fraction, self.split_seed) for source in self.sources]
+        splits = self._adopt(parts, strict=True)
+        if (self.val_fraction, self.split_seed) != (VAL_FRACTION, 0) and not any(s.held_out for s in self.sources):
+            log.warning("data.val_fraction and data.split_seed have no effect here: the data has its own val split.")
+        for source, part in zip(self.sources, parts, strict=True):
+            self.problems += source.unused()
+            for role in ("train", "val"):
+                self.problems += checks.check_labelled(role, part[role], source.reading.root) if role in part else ()
+            if lacking := [n for n in parts[0]["train"].index.classes if n not in part["train"].index.classes]:
+                kind = "joined data sets that do not label a class, whose objects there count as background"
+                self.problems.append(Problem(kind, source.reading.root, listing(lacking)))
+        self.problems += checks.check_training(splits, self.input_size, self.sources[0].reading.root)
 
-    def describe(self) -> None:
-        log.info(f"Data: {self.catalog.format} in {self.catalog.root}")
-        rows = []
-        for split, index in self.indexes.items():
-            empty = len(index) - len(np.unique(index.images))
-            flat = int((box_sides(index.boxes).min(axis=1) <= 0).sum())
-            rows.append([split, listing(self._split_names(split)), len(index), empty, len(index.boxes), flat])
-        log.info(table([["role", "splits", "images", "empty", "boxes", "without area"], *rows]))
+    def load_for_testing(self, split: str, record: Mapping[str, Any], images: bool = True) -> None:
+        """Read one role or named split. `record` is that of the run whose weights are tested."""
+        self.restore(record)
+        parts = [{split: source.for_testing(split, images, record.get("held_out", ()))} for source in self.sources]
+        if not len(self._adopt(parts, strict=False)[split].index):
+            self.problems.append(Problem("splits without images", self.sources[0].reading.root, split, None, "error"))
+
+    def describe(self, most_problems: int = 5) -> None:
+        """Log the counts and the problems. Any error among them is raised, with all the others."""
+        for source in self.sources:
+            log.info(f"Data: {source.reading.format} in {source.reading.root}")
+        log.info(checks.count_table(self.indexes))
+        if self.intensity_range:
+            log.info("Pixels deeper than 8 bits are scaled from {:g} to {:g}.".format(*self.intensity_range))
+        problems = list(dict.fromkeys(self.problems))
+        if any(problem.severity == "error" for problem in problems):
+            raise UserError(f"The data cannot be used as it is.\n{describe_problems(problems, max(20, most_problems))}")
+        if problems:
+            log.warning(f"The data has problems.\n{describe_problems(problems, most_problems)}")
+            log.info(describe_problems(problems, 1000), extra=FILE_ONLY)
 
     def describe_sizes(self) -> str:
         if len(self.sizes) == 1:
@@ -116,9 +153,24 @@ class ImageData:
         span = f"{self.sizes[0]} to {self.sizes[-1]}"
         return f"input {span}, drawn every {self.size_period} iterations, tested at {self.test_size}"
 
+    def record(self) -> dict[str, Any]:
+        """What was decided from the data, for checkpoints to carry."""
+        held_out = [digest for s in self.sources if s.held_out for digest in s.held_out.facts["digest"].tolist()]
+        return {"intensity_range": self.intensity_range, "held_out": held_out, "images": len(self.indexes["train"])}
+
+    def restore(self, record: Mapping[str, Any]) -> None:
+        """A model's pixels must be scaled as they were when it learnt."""
+        self.intensity_range = record.get("intensity_range") or self.intensity_range
+
+    def save(self, work_dir: Path) -> None:
+        """Write split.json, if a split was made."""
+        if any(source.held_out for source in self.sources):
+            val = [file for s in self.sources if s.held_out for file in s.held_out.index.files.tolist()]
+            write_json(work_dir / "split.json", {"train": self.indexes["train"].files.tolist(), "val": val}, indent=2)
+
     def preprocessing(self) -> dict[str, Any]:
         """What a checkpoint needs to prepare an image as evaluation does."""
-        return {"size": list(self.test_size), "pipeline": self.test_pipeline}
+        return {"size": list(self.test_size), "pipeline": self.test_pipeline, "intensity_range": self.intensity_range}
 
     def example_inputs(self) -> dict[str, np.ndarray]:
         return {"images": np.zeros((1, 3, self.test_size.height, self.test_size.width), np.uint8)}
@@ -126,23 +178,30 @@ class ImageData:
     def iters_per_epoch(self, world_size: int) -> int:
         return -(-len(self.indexes["train"]) // (self.batch_size * world_size))
 
-    def training_samples(self, seed: int) -> Samples:
-        index, ignore = self._targets("train")
-        if ignore.all():
-            raise UserError(f"The train split of {self.catalog.root} has no boxes to learn from. Label some images.")
-        return Samples(index, ignore, self.pipelines["train"], seed, open_cache(index, self.input_size, self.cache))
+    def samples(self, split: str, augmented: bool = False, seed: int = 0, cached: bool = False) -> Samples:
+        """The objects of a split as a loss sees them, through the training pipeline or an evaluation one."""
+        index = self.indexes[split]
+        if self.train.crowd == "drop":
+            index = index.keep_objects(~index.crowd)
+        ignore = index.crowd | (index.difficult & (self.train.difficult == "ignore"))
+        if augmented and ignore.all():
+            raise UserError(
+                "Every training box is a crowd or difficult. Set data.train.difficult=learn, or label more."
+            )
+        pipeline = self.pipelines["train" if augmented else "val" if split == "val" else "test"]
+        cache = open_cache(index, self.input_size, self.intensity_range, self.cache) if cached else None
+        return Samples(index, ignore, pipeline, seed, cache, self.intensity_range)
 
     def train_loader(self, schedule: Schedule, start: int, seed: int, process: Process) -> "Loader":
         """This rank's batches from iteration `start` to the end of the run."""
-        samples = self.training_samples(seed)
+        samples = self.samples("train", augmented=True, seed=seed, cached=True)
         shape = (len(samples), self.batch_size, self.sizes, self.size_period)
-        return self._loader(
-            samples, TrainSampler(*shape, schedule, seed, process.rank, process.world_size, start), process
-        )
+        sampler = TrainSampler(*shape, schedule, seed, process.rank, process.world_size, start)
+        return self._loader(samples, sampler, process)
 
     def eval_loader(self, split: str, process: Process) -> "Loader":
         """This rank's share of a split, never augmented."""
-        samples = Samples(*self._targets(split), self.pipelines["val" if split == "val" else "test"])
+        samples = self.samples(split)
         draws = evaluation_batches(len(samples), self.batch_size, self.test_size, process.rank, process.world_size)
         return self._loader(samples, draws, process)
 
@@ -152,34 +211,34 @@ class ImageData:
         # On a CPU the network needs the cores more than the loader does.
         return min(8, process.cores) if process.on_gpu else min(4, process.cores // 8)
 
-    def _targets(self, split: str) -> tuple[Index, np.ndarray]:
-        """The objects that a loss sees, and which of them it ignores."""
-        index = self.indexes[split]
-        if self.train.crowd == "drop":
-            index = index.keep_objects(~index.crowd)
-        return index, index.crowd | (index.difficult & (self.train.difficult == "ignore"))
-
     def _loader(self, samples: Samples, draws: TrainSampler | list[list[Draw]], process: Process) -> "Loader":
         from toolbox.data.loader import Loader  # reading annotations does not need torch
 
         return Loader(samples, draws, self.worker_count(process), pin=process.on_gpu)
 
-    def _split_names(self, split: str) -> list[str]:
-        named = self.roles[split].split if split in self.roles else split
-        if named:
-            return [named] if isinstance(named, str) else list(named)
-        if split in self.catalog.defaults:
-            return self.catalog.defaults[split]
-        if split != "train" and len(self.catalog.readers) == 1 and not self.catalog.defaults:
-            return list(self.catalog.readers)
-        raise UserError(
-            f"{self.catalog.root} has no {split} split, only {listing(self.catalog.readers)}. "
-            f"Name one with data.{split}.split=NAME."
-        )
+    def _adopt(self, parts: list[dict[str, Split]], strict: bool) -> dict[str, Split]:
+        """Join the data sets role by role, and give all roles the chosen classes."""
+        roles = dict.fromkeys(role for part in parts for role in part)
+        joined = {role: Split.join([part[role] for part in parts if role in part]) for role in roles}
+        indexes = {role: split.index for role, split in joined.items()}
+        self.indexes = choose_classes(indexes, self.class_choice, self.single_class, strict)
+        for role, index in self.indexes.items():
+            # What is wrong with the test split does not stand in the way of training.
+            is_aside = strict and role == "test"
+            self.problems += [p._replace(severity="warning") if is_aside else p for p in index.problems]
+        spans = np.concatenate([split.facts["span"] for role, split in joined.items() if role != "test" or not strict])
+        if self.intensity_range is None and np.nan_to_num(spans).any():
+            low, high = float(np.nanmin(spans)), float(np.nanmax(spans))
+            self.intensity_range = (low, high if high > low else low + 1)
+        return {role: Split(self.indexes[role], split.facts) for role, split in joined.items()}
+
+
+def _as_list(value: Any) -> list[str]:
+    return [] if value is None else [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]
 
 
 def _rounded(size: int | WidthAndHeight, divisor: int, key: str) -> Size:
-    asked = Size(size, size) if isinstance(size, int) else Size(size["width"], size["height"])
+    asked = Size(size, size) if isinstance(size, int) else Size(size.width, size.height)
     used = Size(*(-(-side // divisor) * divisor for side in asked))
     if used != asked:
         log.warning(f"data.{key} {asked} is rounded up to {used}, a multiple of data.size_divisor ({divisor}).")

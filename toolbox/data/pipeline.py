@@ -2,7 +2,9 @@
 
 from typing import Annotated, Any
 
+from toolbox.console import log
 from toolbox.data.sample import Context, Sample, Transform
+from toolbox.data.transforms import Mosaic
 from toolbox.errors import UserError
 from toolbox.registry import PIPELINES, Part, config_path, each, under
 
@@ -15,6 +17,11 @@ class Pipeline:
         with under(key):
             self.key = config_path()
             self.steps: dict[str, Transform] = {name: PIPELINES.build(spec, name) for name, spec in each(specs)}
+        has_mosaic = False
+        for name, step in self.steps.items():
+            has_mosaic |= isinstance(step, Mosaic) and step.prob > 0
+            if getattr(step, "mosaic_only", False) and not has_mosaic:
+                log.warning(f"{self.key}.{name} has no effect without a mosaic before it. Set its mosaic_only=False.")
 
     def __call__(self, sample: Sample, context: Context) -> Sample:
         for name, transform in self.steps.items():

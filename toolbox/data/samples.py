@@ -1,7 +1,9 @@
 """From a draw to a transformed sample."""
 
 import random
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -19,21 +21,23 @@ from toolbox.structures.index import Index
 class ImageFile:
     """A source that is decoded only if it is painted."""
 
-    file: str
     size: Size
-    position: int
-    cache: ImageCache | None
-
-    def read(self) -> np.ndarray:
-        return read_image(self.file) if self.cache is None else self.cache[self.position]
+    read: Callable[[], np.ndarray]
 
 
 class Samples:
     def __init__(
-        self, index: Index, ignore: np.ndarray, pipeline: Pipeline, seed: int = 0, cache: ImageCache | None = None
+        self,
+        index: Index,
+        ignore: np.ndarray,
+        pipeline: Pipeline,
+        seed: int = 0,
+        cache: ImageCache | None = None,
+        intensity_range: Sequence[float] | None = None,
     ) -> None:
         """`ignore` marks the objects of `index` that are neither learnt nor treated as background."""
         self.index, self.ignore, self.pipeline, self.seed, self.cache = index, ignore, pipeline, seed, cache
+        self.intensity_range = intensity_range
         self.with_objects = np.unique(index.images[~ignore])
 
     def __len__(self) -> int:
@@ -61,8 +65,11 @@ class Samples:
     def source(self, image: int) -> Sample:
         """One image as it was annotated, with its boxes clipped and those without area left out."""
         file, size, rows = str(self.index.files[image]), self.index.size(image), self.index.rows(image)
-        sample = Sample.of(ImageFile(file, size, image, self.cache), image, file)
+        sample = Sample.of(ImageFile(size, partial(self._pixels, image)), image, file)
         sample.boxes = clip_boxes(self.index.boxes[rows].astype(np.float32), size)
         sample.labels, sample.ignore = self.index.labels[rows], self.ignore[rows]
         sample.keep(box_sides(sample.boxes).min(axis=1) > 0)
         return sample
+
+    def _pixels(self, image: int) -> np.ndarray:
+        return read_image(self.index.files[image], self.intensity_range) if self.cache is None else self.cache[image]

@@ -10,6 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from toolbox.config import Config
+from toolbox.config.settings import Distribution
 from toolbox.console import FILE_ONLY, log
 from toolbox.engine.runner import EpochBasedRunner
 from toolbox.hardware import environment
@@ -33,6 +34,21 @@ def log_record(record: dict[str, Any], cfg: Config) -> None:
     log.info("Environment: " + ", ".join(f"{name} {value}" for name, value in record["environment"].items()))
     log.info(f"Seed: {cfg.seed}, deterministic: {cfg.deterministic}, git commit: {record['git_commit']}")
     log.info(f"Config:\n{cfg.source()}", extra=FILE_ONLY)
+
+
+def log_inactive(cfg: Config, process: Process, evaluates: bool, is_resumed: bool) -> None:
+    """A notice for each valid setting that this run has no use for."""
+    own_rate = (cfg.optimizer or {}).get("lr", "auto") != "auto"
+    for key, is_inactive, reason in (
+        ("sync_bn", cfg.sync_bn and not (process.on_gpu and process.world_size > 1), "it needs several GPUs"),
+        ("dist_params", cfg.dist_params != Distribution() and process.world_size == 1, "there is one process"),
+        ("auto_scale_lr", "auto_scale_lr" in cfg.touched and own_rate, "optimizer.lr is used as written"),
+        ("evaluation", "evaluation" in cfg.touched and cfg.evaluation and not evaluates, "--no-validate is given"),
+        ("test_cfg", "test_cfg" in cfg.touched and not evaluates, "nothing is evaluated, but checkpoints keep it"),
+        ("load_from", "load_from" in cfg.touched and cfg.load_from and is_resumed, "the run is being resumed"),
+    ):
+        if is_inactive:
+            log.warning(f"{key} has no effect here: {reason}.")
 
 
 def count_flops(model: Any, inputs: dict[str, torch.Tensor]) -> int:

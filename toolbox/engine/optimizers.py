@@ -70,7 +70,10 @@ def build_optimizer(model: nn.Module, spec: Spec, scaling: RateScaling, total_ba
         can_fuse = next(model.parameters()).device.type in ("cpu", "cuda") and "foreach" not in arguments
         if can_fuse and "fused" in inspect.signature(factory).parameters:
             arguments.setdefault("fused", True)
-        optimizer = construct(factory, arguments, params=[{"params": group} for group in groups.values()])
+        try:
+            optimizer = construct(factory, arguments, params=[{"params": group} for group in groups.values()])
+        except (TypeError, IndexError) as error:
+            raise UserError(f"optimizer: {factory.__name__} cannot take {arguments}: {error}.") from None
     for group, multipliers in zip(optimizer.param_groups, groups, strict=True):
         group["lr"] *= multipliers.lr_mult
         if "weight_decay" in group:

@@ -1,5 +1,6 @@
 """Finding the checkpoint that a run continues from, and checking that it is the same experiment."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,13 +10,16 @@ from toolbox.config.tree import differences
 from toolbox.console import log
 from toolbox.engine.work_dir import ROOT, WorkDir
 from toolbox.errors import UserError, listing
-from toolbox.files import claim_numbered
+from toolbox.files import claim_numbered, make_dir, replacing
+from toolbox.structures.index import Index
 
 _INCIDENTAL = (
     *("runner.max_epochs", "data.workers_per_gpu", "data.cache", "data.test", "evaluation", "checkpoint_config"),
     *("log_config", "log_level", "dist_params", "compile", "deterministic", "workflow", "plugin_dir"),
 )
 """Settings that may change without making a run another experiment."""
+_SCORING = ("data.root", "data.format", "data.val", "data.val_fraction", "data.split_seed")
+"""Settings that make earlier scores incomparable."""
 
 
 @dataclass(frozen=True)
@@ -26,15 +30,19 @@ class Start:
     """None for a new default folder."""
     file: Path | None = None
     reuses_folder: bool = False
+    keeps_scores: bool = False
 
     def take_folder(self, name: str, epoch: int) -> WorkDir:
         folder = self.folder or WorkDir(claim_numbered(ROOT / name))
-        if self.reuses_folder:
-            folder.rewind(epoch)
+        folder.rewind(epoch, self.keeps_scores) if self.reuses_folder else folder.claim()
+        if self.file is None:
             return folder
-        folder.claim()
-        if self.file and (origin := WorkDir.owning(self.file)):
-            folder.adopt_best(origin, epoch)
+        if self.keeps_scores and not folder.best.exists() and (origin := WorkDir.owning(self.file)):
+            folder.inherit_best(origin, epoch)
+        if not folder.last.exists():  # so that --auto-resume works even before the next epoch ends
+            make_dir(folder.weights)
+            with replacing(folder.last) as temporary:
+                shutil.copyfile(self.file, temporary)
         return folder
 
 
@@ -43,19 +51,29 @@ def find_start(cfg: Config) -> Start:
     existing = named or WorkDir.newest(cfg.name)
     if cfg.auto_resume and cfg.resume_from is not None:
         raise UserError("--auto-resume and --resume-from both choose a checkpoint. Keep one of them.")
-    if cfg.auto_resume and existing and existing.last.exists():
-        return Start(existing, existing.last, reuses_folder=True)
+    if cfg.auto_resume and existing and (latest := existing.latest()):
+        return Start(existing, latest, reuses_folder=True, keeps_scores=True)
     if cfg.auto_resume:
         log.info("There is no checkpoint to resume from yet, so the run starts afresh.")
-        if existing and existing.log.exists() and not any(existing.weights.glob("*.pt")):
+        if existing and existing.log.exists() and (named or not existing.best.exists()):
             return Start(existing, reuses_folder=True)
-    file = None if cfg.resume_from is None else _chosen_file(str(cfg.resume_from), existing, cfg.name)
-    owner = WorkDir.owning(file) if file else None
-    if owner and (named is None or named.path.resolve() == owner.path):
-        return Start(named or owner, file, reuses_folder=True)
+    if cfg.resume_from is None:
+        if named:
+            named.require_free()
+        return Start(named)
+
+    file = _chosen_file(str(cfg.resume_from), existing, cfg.name)
+    changes = _changes(_resumable(file), cfg)
+    if "data.root" in changes and named is None and str(cfg.resume_from).isdecimal():
+        raise UserError(f"The newest run, {file}, has other data ({changes['data.root']}). Name yours with --work-dir.")
+    keeps_scores = not any(_is_under(key, _SCORING) for key in changes)
+    is_same = all(_is_under(key, _INCIDENTAL) for key in changes)
+    # Another experiment branches into a folder of its own, unless the user names this one.
+    if (owner := WorkDir.owning(file)) and (named.path.resolve() == owner.path if named else is_same):
+        return Start(named or owner, file, reuses_folder=True, keeps_scores=keeps_scores)
     if named:
         named.require_free()
-    return Start(named, file)
+    return Start(named, file, keeps_scores=keeps_scores)
 
 
 def _chosen_file(choice: str, run: WorkDir | None, name: str) -> Path:
@@ -70,24 +88,31 @@ def _chosen_file(choice: str, run: WorkDir | None, name: str) -> Path:
     return run.epoch(int(choice))
 
 
-def load_resumable(file: Path, cfg: Config, classes: list[str]) -> Checkpoint:
-    """Open `file` and list the settings that have changed since."""
+def _resumable(file: Path) -> Checkpoint:
     checkpoint = load_checkpoint(file)
     if checkpoint.training is None:
         raise UserError(
             f"{file} holds weights only, and cannot be resumed. Resume from last.pt or epochN.pt, or start a new "
             "run from these weights with --load-from."
         )
+    return checkpoint
+
+
+def _changes(checkpoint: Checkpoint, cfg: Config) -> dict[str, str]:
+    changed = differences(checkpoint.meta["config"], cfg.experiment())
+    # The weights of load_from were replaced long ago.
+    return {key: f"{key}: {old!r} -> {new!r}" for key, old, new in changed if key != "load_from"}
+
+
+def load_resumable(file: Path, cfg: Config, train: Index, processes: int) -> Checkpoint:
+    """Open `file`, and list what has changed since it was written."""
+    checkpoint, classes = _resumable(file), list(train.classes)
     if checkpoint.classes != classes:
         raise UserError(
             f"{file} was trained on {listing(checkpoint.classes)}, but this data has {listing(classes)}. "
             "To start a new run from its weights, use --load-from."
         )
-    changes = {
-        key: f"{key}: {old!r} -> {new!r}"
-        for key, old, new in differences(checkpoint.meta["config"], cfg.experiment())
-        if key != "load_from"  # its weights were replaced long ago
-    }
+    changes = _changes(checkpoint, cfg)
     fatal = [key for key in changes if _is_under(key, ("model", "optimizer.type"))]
     if cfg.auto_resume:
         fatal = [key for key in changes if not _is_under(key, _INCIDENTAL)]
@@ -97,11 +122,15 @@ def load_resumable(file: Path, cfg: Config, classes: list[str]) -> Checkpoint:
             + listing((changes[key] for key in fatal), 12, "\n  ")
             + "\nRestore them (the run's config.py has them all), or start a new run in another --work-dir."
         )
-    log.info(f"Resuming from {file}, after epoch {checkpoint.training['epoch']}")
+    log.info(f"Resuming from {file}, after epoch {checkpoint.meta['epoch']}")
     if changes:
         log.info("Settings that have changed:\n  " + "\n  ".join(changes.values()))
     if "runner.max_epochs" in changes:
         log.info("The run's length has changed, so its schedule is planned afresh.")
+    if (before := int(checkpoint.meta["environment"]["processes"])) != processes:
+        log.warning(f"The run had {before} processes and now has {processes}. Its batch, and a scaled rate, follow.")
+    if (before := checkpoint.meta["data"]["images"]) != len(train):
+        log.warning(f"The run had {before} training images and now has {len(train)}.")
     return checkpoint
 
 

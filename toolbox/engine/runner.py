@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from toolbox.engine.randomness import random_state, set_random_state
 from toolbox.engine.step import TrainStep
 from toolbox.errors import UserError, suggest
 from toolbox.registry import RUNNERS, PositiveInt
-from toolbox.structures.batch import Batch, Progress
+from toolbox.structures.batch import Batch, Progress, Targets
 from toolbox.structures.process import Process
 from toolbox.structures.schedule import Schedule, Span
 
@@ -92,22 +93,42 @@ class EpochBasedRunner:
         self.train_dataloader = self.data.train_loader(self.schedule, self.iter, self.cfg.seed, self.process)
         if any(mode == "val" for mode, _ in self.cfg.workflow):
             self.val_dataloader = self.data.eval_loader("val", self.process)
+        self.batches: Iterator[Batch] = iter(self.train_dataloader)
+        if first := next(self.batches, None):
+            self._rehearse(first.to(self.process.device))
+            self.batches = itertools.chain([first], self.batches)
+
+    @torch.no_grad()
+    def _rehearse(self, batch: Batch) -> None:
+        """Take one image through the loss, changing nothing: parts that do not fit fail before a run exists."""
+        self.model.eval()
+        try:
+            inputs = {name: tensor[:1] for name, tensor in batch.inputs.items()}
+            self.step.objective(inputs, Targets(*(column[:1] for column in batch.targets)), self.progress)
+        except (TypeError, AttributeError, ValueError, IndexError, RuntimeError) as error:
+            frame = next(
+                f for f in reversed(traceback.extract_tb(error.__traceback__)) if "torch" not in Path(f.filename).parts
+            )
+            raise UserError(
+                f"The model fails on its first image, at {frame.filename}, line {frame.lineno}: "
+                f"{type(error).__name__}: {error}\nCheck that each part of `model` suits its key."
+            ) from error
+        self.model.train()
 
     def run(self, work_dir: Path) -> None:
         self.work_dir = work_dir
         self.started = time.perf_counter() - (self.history[-1]["seconds"] if self.history else 0)
-        batches = iter(self.train_dataloader)
         try:
             self.call_hook("before_run")
             self.call_hook("before_train")
             for mode in phases(self.cfg.workflow, self.epoch, self.max_epochs):
-                self.train_epoch(batches) if mode == "train" else self.val_epoch()
+                self.train_epoch() if mode == "train" else self.val_epoch()
             self.call_hook("after_train")
             self.call_hook("after_run")
         finally:
             self.call_hook("close")
 
-    def train_epoch(self, batches: Iterator[Batch]) -> None:
+    def train_epoch(self) -> None:
         self.model.train()
         self.metrics = None
         self.history.append({"epoch": self.epoch + 1, "seconds": 0.0})
@@ -115,7 +136,7 @@ class EpochBasedRunner:
         length = self.schedule.iters_per_epoch
         for position in range(length):
             asked = time.perf_counter()
-            batch = next(batches).to(self.process.device)
+            batch = next(self.batches).to(self.process.device)
             self.data_seconds = time.perf_counter() - asked
             self.progress.fraction.fill_(self.iter / self.max_iters)
             self.progress.last_phase.fill_(self.schedule.in_last_phase(self.iter))

@@ -1,17 +1,16 @@
 """A run's folder: what is in it, and the rules that keep one run from overwriting another."""
 
 import re
-import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from toolbox.checkpoint import load_checkpoint
+from toolbox.checkpoint import Checkpoint, load_checkpoint
 from toolbox.console import log
 from toolbox.errors import UserError
-from toolbox.files import claim_numbered, make_dir
+from toolbox.files import claim_numbered, make_dir, write_json
 
 ROOT = Path("work_dirs")
-_RUN_FILES = ("train.log", "config.py", "results.csv", "metrics.json", "weights")
+_RUN_FILES = ("train.log", "config.py", "results.csv", "metrics.json", "split.json", "weights")
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,10 @@ class WorkDir:
     @property
     def log(self) -> Path:
         return self.path / "train.log"
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.py"
 
     @property
     def metrics(self) -> Path:
@@ -74,27 +77,36 @@ class WorkDir:
         except OSError as error:
             raise UserError(f"Cannot start a run in {self.path}: {error.strerror}. Name another --work-dir.") from None
 
-    def rewind(self, epoch: int) -> None:
-        """Set aside, never delete, what the run wrote after `epoch`."""
+    def latest(self) -> Path | None:
+        """The checkpoint to go on from."""
+        return next((file for file in (self.last, *map(self.epoch, self.epochs()[::-1])) if file.exists()), None)
+
+    def rewind(self, epoch: int, keeps_best: bool) -> None:
+        """Set aside, never delete, what the run wrote after `epoch`, and its best unless that still counts."""
         later = [self.epoch(number) for number in self.epochs() if number > epoch]
         if self.last.exists() and _epoch_of(self.last) > epoch:
             later += [self.last, self.path / "results.csv"]
-        if not later:
-            return
-        if self.best.exists() and _epoch_of(self.best) > epoch:
+        if self.best.exists() and (not keeps_best or _epoch_of(self.best) > epoch):
             later += [self.best, self.metrics]
-        folder = claim_numbered(self.path / "superseded")
-        for file in filter(Path.exists, later):
-            file.rename(folder / file.name)
-        shutil.copyfile(self.path / "config.py", folder / "config.py")
-        log.info(f"What the run wrote after epoch {epoch} has been moved to {folder}")
+        if later:
+            folder = claim_numbered(self.path / "superseded")
+            for file in filter(Path.exists, [*later, self.config]):
+                file.rename(folder / file.name)
+            log.info(f"What the resumed run would replace has been moved to {folder}")
 
-    def adopt_best(self, other: "WorkDir", epoch: int) -> None:
-        """Copy the best checkpoint of the run that this one branches from, if that came by `epoch`."""
-        if other.best.exists() and other.metrics.exists() and _epoch_of(other.best) <= epoch:
-            make_dir(self.weights)
-            shutil.copyfile(other.best, self.best)
-            shutil.copyfile(other.metrics, self.metrics)
+    def inherit_best(self, origin: "WorkDir", epoch: int) -> None:
+        """Make best.pt from the best checkpoint that `origin` still has of the epochs up to `epoch`."""
+        files = [origin.best, *map(origin.epoch, origin.epochs())]
+        earlier = (load_checkpoint(file) for file in files if file.exists() and _epoch_of(file) <= epoch)
+        scored = (checkpoint for checkpoint in earlier if checkpoint.meta["metrics"])
+        if best := max(scored, key=lambda item: item.meta["metrics"][item.meta["best_key"]], default=None):
+            self.publish(replace(best, training=None))
+            log.info(f"best.pt starts as epoch {best.meta['epoch']}, the best of the checkpoints that were kept.")
+
+    def publish(self, best: Checkpoint) -> None:
+        make_dir(self.weights)
+        best.save(self.best)
+        write_json(self.metrics, best.meta["metrics"], indent=2)
 
 
 def _epoch_of(path: Path) -> int:

@@ -17,13 +17,11 @@ MetricNames = str | Sequence[str | Spec] | Spec | None
 class Scorer:
     def __init__(self, index: Index, defaults: Sequence[str], metric: MetricNames, backend: str) -> None:
         """The first of the data's `defaults` always runs. `metric`, if given, replaces the others."""
-        named = defaults if metric is None else [metric] if isinstance(metric, str | Mapping) else metric
+        named: Any = defaults if metric is None else metric if isinstance(metric, list | tuple) else [metric]
         specs = [{"type": item} if isinstance(item, str) else item for item in named]
         specs = [{"type": defaults[0]}, *(spec for spec in specs if spec != {"type": defaults[0]})]
         self.index = index
-        self.metrics: list[Metric] = [
-            METRICS.build(spec, "evaluation.metric", index=index, backend=backend) for spec in specs
-        ]
+        self.metrics: list[Metric] = [METRICS.build(spec, "metric", index=index, backend=backend) for spec in specs]
         self.main_key = self.metrics[0].main_key
         self.headline_keys = [key for metric in self.metrics for key in metric.headline_keys or [metric.main_key]]
 

@@ -57,6 +57,7 @@ class Predictor:
         import_shipped(saved.plugins)
         self.classes, self.class_ids, self.batch_size = saved.classes, saved.class_ids, batch_size
         self.size = Size(*saved.preprocessing["size"])
+        self.intensity_range = saved.preprocessing.get("intensity_range")
         self.pipeline = Pipeline(saved.preprocessing["pipeline"])
         settings = construct(PredictSettings, saved.test_cfg | {"score_thr": score_thr})
         self.detect = Detect(restore_model(saved, checkpoint), settings, choose_device(device), "fp32")
@@ -65,8 +66,14 @@ class Predictor:
         """One prediction for each image: a path, a PIL image or an (H, W, 3) uint8 array, RGB unless `bgr`."""
         single = isinstance(images, str | Path | Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4)
         pictures: Any = [images] if single else images
-        named = ((str(item) if isinstance(item, str | Path) else None, _pixels(item, bgr)) for item in pictures)
+        named = ((str(item) if isinstance(item, str | Path) else None, self.read(item, bgr)) for item in pictures)
         return [prediction for prediction, _ in self.stream(named)]
+
+    def read(self, picture: Picture, bgr: bool = False) -> np.ndarray:
+        """(H, W, 3) uint8 BGR pixels, read as the model's training images were."""
+        if isinstance(picture, str | Path):
+            return read_image(picture, self.intensity_range)
+        return _pixels(picture, bgr)
 
     def stream(self, images: Iterable[tuple[str | None, np.ndarray]]) -> Iterator[tuple[Prediction, np.ndarray]]:
         """Predictions for (file, BGR pixels) pairs, each with its pixels. Only one batch is held at a time."""
@@ -82,13 +89,13 @@ class Predictor:
         return self.pipeline(Sample.of(Pixels(pixels)), context)
 
 
-def _pixels(picture: Picture, bgr: bool) -> np.ndarray:
-    if isinstance(picture, str | Path):
-        return read_image(picture)
+def _pixels(picture: np.ndarray | Image.Image, bgr: bool) -> np.ndarray:
     if isinstance(picture, Image.Image):
         if picture.mode.startswith(("I", "F")):
             raise UserError(f"A PIL image of mode {picture.mode} has more than 8 bits a channel. Pass its path.")
-        picture, bgr = np.asarray(ImageOps.exif_transpose(picture).convert("RGB")), False
+        upright = ImageOps.exif_transpose(picture).convert("RGBA")
+        on_white = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
+        picture, bgr = np.asarray(on_white.convert("RGB")), False
     if (
         not isinstance(picture, np.ndarray)
         or picture.dtype != np.uint8

@@ -1,15 +1,16 @@
 """The annotations of one split, as flat arrays: forked workers share them without copying."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from toolbox.structures.geometry import Size
+from toolbox.structures.problems import Problem
 
-_PER_IMAGE = ("files", "image_ids", "sizes")
-_PER_OBJECT = ("images", "boxes", "labels", "areas", "crowd", "difficult")
+PER_IMAGE = ("files", "origins", "image_ids", "sizes")
+PER_OBJECT = ("images", "boxes", "labels", "areas", "crowd", "difficult", "lines")
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,11 @@ class Index:
 
     classes: tuple[str, ...]
     class_ids: tuple[int | str, ...]
-    """What the data set's own files call each class."""
+    """What the data set's own files call each class. Empty if they give only names."""
     files: np.ndarray
     """(N,) paths."""
+    origins: np.ndarray
+    """(N,) the file that annotates each image."""
     image_ids: np.ndarray
     """(N,) integers or strings."""
     sizes: np.ndarray
@@ -28,15 +31,20 @@ class Index:
     images: np.ndarray
     """(M,) the position of each object's image."""
     boxes: np.ndarray
-    """(M, 4) float64 xyxy, as annotated: not clipped, and perhaps without area."""
+    """(M, 4) float64 xyxy."""
     labels: np.ndarray
     areas: np.ndarray
     crowd: np.ndarray
     difficult: np.ndarray
+    lines: np.ndarray
+    """(M,) where each object stands in its file, or 0."""
     labelled: bool = True
     """False for a split that is published without its labels, such as COCO's test-dev."""
     own_ids: bool = True
-    """False where the format has no ids and they were numbered on reading."""
+    """False where the format has no image ids and they were numbered on reading."""
+    normalised: bool = False
+    """Boxes are still fractions of their images, which have not been measured yet."""
+    problems: tuple[Problem, ...] = ()
 
     def __len__(self) -> int:
         return len(self.files)
@@ -49,31 +57,65 @@ class Index:
         return slice(*np.searchsorted(self.images, [image, image + 1]).tolist())
 
     def keep_objects(self, mask: np.ndarray) -> "Index":
-        return replace(self, **{name: getattr(self, name)[mask] for name in _PER_OBJECT})
+        return replace(self, **{name: getattr(self, name)[mask] for name in PER_OBJECT})
 
-    def with_classes(self, classes: Sequence[str], class_ids: Sequence[int | str]) -> "Index":
-        """Matched by name to another list of classes. Objects of any other class are dropped."""
-        labels = label_table(self.classes, classes)[self.labels]
-        renamed = replace(self, classes=tuple(classes), class_ids=tuple(class_ids), labels=labels)
+    def keep_images(self, mask: np.ndarray) -> "Index":
+        kept = self.keep_objects(mask[self.images])
+        columns = {name: getattr(self, name)[mask] for name in PER_IMAGE}
+        return replace(kept, images=(np.cumsum(mask) - 1)[kept.images], **columns)
+
+    def with_problems(self, problems: Sequence[Problem]) -> "Index":
+        return replace(self, problems=(*self.problems, *problems))
+
+    def with_classes(self, classes: Mapping[str, int | str], names: Sequence[str | None] | None = None) -> "Index":
+        """Matched by name to `classes`, which maps names to ids. Objects of any other class are dropped.
+
+        `names`, if given, first renames each of this index's classes.
+        """
+        labels = label_table(self.classes if names is None else names, list(classes))[self.labels]
+        renamed = replace(self, classes=tuple(classes), class_ids=tuple(classes.values()), labels=labels)
         return renamed.keep_objects(labels >= 0)
 
     @staticmethod
     def join(parts: Sequence["Index"]) -> "Index":
-        """One index from several that have the same classes. Image ids are renumbered if they collide."""
+        """One index from several, with classes matched by name. Image ids are renumbered if they collide."""
         if len(parts) == 1:
             return parts[0]
-        starts = np.cumsum([0, *map(len, parts)])
-        parts = [replace(part, images=part.images + starts[i]) for i, part in enumerate(parts)]
+        classes, starts = merged_classes(parts), np.cumsum([0, *map(len, parts)])
+        declares_ids = any(part.class_ids for part in parts)
+        parts = [replace(part, images=part.images + starts[i]).with_classes(classes) for i, part in enumerate(parts)]
         columns: dict[str, Any] = {
-            name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_IMAGE + _PER_OBJECT
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in PER_IMAGE + PER_OBJECT
         }
-        joined = replace(parts[0], labelled=all(part.labelled for part in parts), **columns)
-        if len(np.unique(joined.image_ids)) == len(joined):
-            return joined
-        return replace(joined, image_ids=np.arange(1, len(joined) + 1), own_ids=False)
+        own_ids = all(part.own_ids for part in parts) and len(np.unique(columns["image_ids"])) == starts[-1]
+        if not own_ids:
+            columns["image_ids"] = np.arange(1, starts[-1] + 1)
+        return replace(
+            parts[0],
+            class_ids=parts[0].class_ids if declares_ids else (),
+            labelled=all(part.labelled for part in parts),
+            own_ids=bool(own_ids),
+            problems=tuple(problem for part in parts for problem in part.problems),
+            **columns,
+        )
 
 
-def label_table(source: Sequence[str], target: Sequence[str]) -> np.ndarray:
+def merged_classes(parts: Sequence[Index]) -> dict[str, int | str]:
+    """Each class of any part, with its id. Declared classes keep their order; the rest are sorted and numbered."""
+    declared = [pair for part in parts for pair in zip(part.classes, part.class_ids, strict=False)]
+    others = sorted({name for part in parts for name in part.classes})
+    classes: dict[str, int | str] = {}
+    taken: set[int | str] = set()
+    highest = 0
+    for name, class_id in [*declared, *((name, None) for name in others)]:
+        if name not in classes:
+            classes[name] = chosen = highest + 1 if class_id is None or class_id in taken else class_id
+            taken.add(chosen)
+            highest = max(highest, chosen) if isinstance(chosen, int) else highest
+    return classes
+
+
+def label_table(source: Sequence[str | None], target: Sequence[str]) -> np.ndarray:
     """For each name in `source`, its position in `target`, or -1."""
-    positions = {name: position for position, name in enumerate(target)}
+    positions: dict[str | None, int] = {name: position for position, name in enumerate(target)}
     return np.array([positions.get(name, -1) for name in source], dtype=np.int64)

@@ -3,6 +3,7 @@
 Geometric transforms only compose matrices here. `toolbox.data.painting` then warps each visible layer once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -19,8 +20,9 @@ class Source(Protocol):
     def size(self) -> Size:
         """The extent of the source's own coordinates."""
 
-    def read(self) -> np.ndarray:
-        """(H, W, 3) uint8 BGR pixels that cover `size`. A cache may hold them at a lower resolution."""
+    @property
+    def read(self) -> Callable[[], np.ndarray]:
+        """Gives (H, W, 3) uint8 BGR pixels that cover `size`. A cache may hold them at a lower resolution."""
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,51 @@
 """What a format's reader is, and the helper that it fills."""
 
-from collections.abc import Callable, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
+from toolbox.data.formats.folder import Folder
+from toolbox.errors import FileError, RefusedFile
 from toolbox.structures.index import Index
+from toolbox.structures.problems import Problem
+
+Readers = Mapping[str, Callable[[], Index]]
+
+UNREADABLE = "files that cannot be read, whose images are left out"
+"""A split may lose a few images so. More are an error."""
 
 
 class Format(Protocol):
-    def splits(self, root: Path) -> Mapping[str, Callable[[], Index]]:
-        """A function that reads each split under `root`, by name. Empty if `root` is not in this format."""
+    def splits(self, folder: Folder) -> Readers:
+        """A function that reads each split, by name. Empty if the folder is not in this format."""
+
+
+def file_problem(error: FileError) -> Problem:
+    if isinstance(error, RefusedFile):
+        return Problem("files that are refused", error.file, error.reason, error.line, "error")
+    return Problem(UNREADABLE, error.file, error.reason, error.line)
 
 
 class IndexBuilder:
-    def __init__(self, classes: Mapping[str, int | str] | None = None) -> None:
-        """`classes` maps names to the format's ids. Without it, the names met are sorted and numbered from 1."""
-        self.classes = classes
-        self._images: list[tuple[str, int | str | None, int, int]] = []
-        self._names: list[str] = []
-        self._numbers: list[tuple[float, ...]] = []
+    def __init__(self, classes: Iterable[tuple[str, int | str]] = (), problems: Iterable[Problem] = ()) -> None:
+        """`classes` are the (name, id) pairs that the format declares, if it does."""
+        self.classes: dict[str, int | str] = {}
+        for name, class_id in classes:
+            self.classes.setdefault(name, class_id)
+        self.problems = list(problems)
+        self._labels = {name: label for label, name in enumerate(self.classes)}
+        self._images: list[tuple[str, str, int | str | None, float, float]] = []
+        self._numbers = array("d")
 
-    def add_image(self, file: Path | str, size: Sequence[int] = (0, 0), image_id: int | str | None = None) -> int:
-        """Returns the image's position."""
-        self._images.append((str(file), image_id, size[0], size[1]))
+    def add_image(
+        self, file: str | Path, origin: str | Path, size: Sequence[float] = (0, 0), image_id: int | str | None = None
+    ) -> int:
+        """`origin` is the file that annotates the image, and `size` what it says of it. Returns its position."""
+        self._images.append((str(file), str(origin), image_id, size[0], size[1]))
         return len(self._images) - 1
 
     def add_box(
@@ -32,35 +53,59 @@ class IndexBuilder:
         image: int,
         name: str,
         box: Sequence[float],
+        line: int = 0,
         area: float | None = None,
         crowd: bool = False,
         difficult: bool = False,
     ) -> None:
-        """`box` is xyxy in pixels."""
-        area = (box[2] - box[0]) * (box[3] - box[1]) if area is None else area
-        self._names.append(name)
-        self._numbers.append((image, *box, area, crowd, difficult))
+        """`box` is xyxy. `area` is for objects that do not fill their box."""
+        label = self._labels.setdefault(name, len(self._labels))
+        self._numbers.extend((image, label, line, crowd, difficult, np.nan if area is None else area, *box))
 
-    def build(self, labelled: bool = True) -> Index:
-        classes = self.classes or {name: i for i, name in enumerate(sorted(set(self._names)), start=1)}
-        positions = {name: position for position, name in enumerate(classes)}
-        numbers = np.array(self._numbers, np.float64).reshape(-1, 8)
-        order = np.argsort(numbers[:, 0], kind="stable")
-        numbers = numbers[order]
-        ids = [image[1] for image in self._images]
+    def add_outline(self, image: int, name: str, coordinates: Sequence[float], line: int = 0, **flags: bool) -> None:
+        """Add the box round x, y, x, y, ..."""
+        xs, ys = coordinates[::2], coordinates[1::2]
+        self.add_box(image, name, (min(xs), min(ys), max(xs), max(ys)), line, None, **flags)
+
+    def refuse(self, file: str, line: int | None, reason: object) -> None:
+        """Record a label that cannot be understood. Training stops, once all of them have been listed."""
+        self.problems.append(Problem("labels that cannot be understood", file, str(reason), line, "error"))
+
+    def skip_shape(self, file: str, line: int | None, shape: str) -> None:
+        self.problems.append(Problem("shapes that enclose nothing, left out", file, shape, line))
+
+    @contextmanager
+    def whole_file(self) -> Iterator[None]:
+        """If reading fails, record why and take back what was added: half of an image's labels would mislead."""
+        images, numbers = len(self._images), len(self._numbers)
+        try:
+            yield
+        except FileError as error:
+            del self._images[images:], self._numbers[numbers:]
+            self.problems.append(file_problem(error))
+
+    def build(self, labelled: bool = True, normalised: bool = False) -> Index:
+        numbers = np.frombuffer(self._numbers).reshape(-1, 10)
+        numbers = numbers[np.argsort(numbers[:, 0], kind="stable")]
+        images, labels, lines = numbers[:, :3].T.astype(np.int64)
+        files, origins, ids, *sizes = zip(*self._images, strict=True) if self._images else [()] * 5
         own_ids = None not in ids
         return Index(
-            classes=tuple(classes),
-            class_ids=tuple(classes.values()),
-            files=np.array([image[0] for image in self._images], str),
-            image_ids=np.array(ids) if own_ids else np.arange(1, len(ids) + 1),
-            sizes=np.array([image[2:] for image in self._images], np.int64).reshape(-1, 2),
-            images=numbers[:, 0].astype(np.int64),
-            boxes=numbers[:, 1:5].copy(),
-            labels=np.array([positions[name] for name in self._names], np.int64)[order],
+            classes=tuple(self._labels),
+            class_ids=tuple(self.classes.values()),
+            files=np.array(files, str),
+            origins=np.array(origins, str),
+            image_ids=np.array(ids) if own_ids and ids else np.arange(1, len(ids) + 1),
+            sizes=np.array(sizes, np.float64).T.clip(0, 2**31).round().astype(np.int64),
+            images=images,
+            boxes=numbers[:, 6:].copy(),
+            labels=labels,
             areas=numbers[:, 5].copy(),
-            crowd=numbers[:, 6] > 0,
-            difficult=numbers[:, 7] > 0,
+            crowd=numbers[:, 3] > 0,
+            difficult=numbers[:, 4] > 0,
+            lines=lines,
             labelled=labelled,
             own_ids=own_ids,
+            normalised=normalised,
+            problems=tuple(self.problems),
         )

@@ -1,99 +1,140 @@
 """COCO: a JSON file for each split."""
 
-import codecs
-from collections import Counter
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from toolbox.data.formats.builder import IndexBuilder
-from toolbox.errors import UserError, listing
+from toolbox.data.formats.builder import IndexBuilder, Readers
+from toolbox.data.formats.folder import Folder, folder_of, stem_of
+from toolbox.data.formats.parsing import MAX_WHOLE_BYTES, peek, read_json
+from toolbox.data.formats.roles import UNSPLIT, role_of
 from toolbox.registry import FORMATS
 from toolbox.structures.index import Index
+from toolbox.structures.problems import Problem
+
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
 
 
 class _Image(msgspec.Struct):
     id: int | str
     file_name: str = ""
-    width: float = 0
-    height: float = 0
+    coco_url: str | None = None
+    width: float | None = None
+    height: float | None = None
 
 
 class _Object(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int | str
-    bbox: tuple[float, float, float, float]
+    bbox: tuple[float, ...] | None = None
     area: float | None = None
-    iscrowd: bool | int = 0
+    iscrowd: bool | int | None = None
+    ignore: bool | int | None = None
+    segmentation: msgspec.Raw = msgspec.Raw(b"[]")
+    """Left undecoded, so polygons cost no memory."""
 
 
 class _Category(msgspec.Struct):
     id: int | str
-    name: str
+    name: str | int
+    supercategory: str | None = None
 
 
 class _File(msgspec.Struct):
-    """Only these fields are decoded, so polygons cost no memory."""
-
     images: list[_Image]
     categories: list[_Category]
     annotations: list[_Object] | None = None
 
 
-@FORMATS.register_module()
+@FORMATS.register_module("coco")
 @dataclass(frozen=True)
 class COCO:
-    """`annotations/instances_SPLIT.json` with the images in `SPLIT/`, or one such file."""
+    """A split is named by its file, as in `instances_val2017.json`, or else by the folder that the file is in."""
 
-    def splits(self, root: Path) -> dict[str, Callable[[], Index]]:
-        if root.is_file():
-            return {_split_name(root): partial(_read, root)} if root.suffix.lower() == ".json" else {}
-        patterns = ("annotations/image_info_*.json", "annotations/instances_*.json", "instances_*.json")
-        return {_split_name(file): partial(_read, file) for pattern in patterns for file in root.glob(pattern)}
+    def splits(self, folder: Folder) -> Readers:
+        files = folder.describing(".json")
+        if len(files) > 100:  # then most are one image's each
+            stems = set(map(stem_of, folder.images))
+            files = [file for file in files if stem_of(file) not in stems]
+        files = list(filter(_is_coco, files))
+        files = [file for file in files if not Path(file).name.startswith(_OTHER_TASKS)] or files
+        readers: dict[str, Callable[[], Index]] = {}
+        for file in sorted(files, key=lambda file: Path(file).name.startswith("image_info_")):
+            stem = Path(file).stem.removeprefix("instances_").removeprefix("image_info_")
+            name = stem if role_of(stem) or folder.split_of(file) == UNSPLIT else folder.split_of(file)
+            name = f"{name} ({os.path.relpath(file, folder.base)})" if name in readers else name
+            readers[name] = partial(_read, folder, file, name)
+        return readers
 
 
-def _split_name(file: Path) -> str:
-    return file.stem.removeprefix("instances_").removeprefix("image_info_")
+def _is_coco(file: str) -> bool:
+    ends = peek(file, 2**16).lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    marks = (b'"images"', b'"annotations"', b'"category_id"')
+    return ends.startswith(b"{") and any(mark in ends for mark in marks) and b'"shapes"' not in ends
 
 
-def _image_folder(file: Path, example: str) -> Path:
-    split = _split_name(file).replace("test-dev", "test")
-    folders = [base / inner for base in file.parents[:2] for inner in (split, f"images/{split}", "images", "")]
-    return next((folder for folder in folders if (folder / example).is_file()), file.parent.parent / split)
+def _read(folder: Folder, file: str, split: str) -> Index:
+    content = read_json(file, _File, MAX_WHOLE_BYTES)
+    objects = content.annotations or []
+    categories = _real_categories(content.categories, objects)
+    builder = IndexBuilder((str(category.name).strip(), category.id) for category in categories)
+    # Keyed by text, since exporters mix 1 and "1".
+    names: dict[str, str] = {}
+    for category in categories:
+        name = str(category.name).strip()
+        if names.setdefault(str(category.id), name) != name:
+            builder.refuse(file, None, f"category id {category.id} is both {names[str(category.id)]!r} and {name!r}")
+        elif builder.classes[name] != category.id:
+            builder.problems.append(Problem("categories that share a name, merged", file, name))
+
+    positions: dict[str, int] = {}
+    for position, image in enumerate(content.images):
+        written = image.file_name or image.coco_url or ""
+        path = folder.find_image(written, file, split, anywhere=True) or os.path.join(folder_of(file), written)
+        builder.add_image(path, file, (image.width or 0, image.height or 0), image.id)
+        if (first := positions.setdefault(str(image.id), position)) != position:
+            builder.refuse(file, None, f"image id {image.id} is both {content.images[first].file_name} and {written}")
+
+    for number, item in enumerate(objects, start=1):
+        at, label = positions.get(str(item.image_id)), names.get(str(item.category_id))
+        if at is None:
+            reason = f"annotation {number} is for image id {item.image_id}"
+            builder.problems.append(Problem("boxes of an image that is not listed, left out", file, reason))
+        elif label is None:
+            builder.refuse(file, None, f"annotation {number} has category id {item.category_id}, which is not listed")
+        elif item.bbox and len(item.bbox) == 4:
+            x, y, width, height = item.bbox
+            area = abs(width * height) if item.area is None else item.area
+            builder.add_box(at, label, (x, y, x + width, y + height), 0, area, bool(item.iscrowd), bool(item.ignore))
+        elif not item.bbox and (outline := _polygon(item.segmentation)):
+            builder.add_outline(at, label, outline, crowd=bool(item.iscrowd), difficult=bool(item.ignore))
+        else:
+            builder.refuse(file, None, f"annotation {number} needs a bbox of [x, y, width, height], or a polygon")
+    return builder.build(labelled=bool(objects))
 
 
-def _read(file: Path) -> Index:
+def _real_categories(categories: list[_Category], objects: list[_Object]) -> list[_Category]:
+    """By ascending id, without the unused parent that Roboflow adds or the background that others do."""
+    used = {str(category_id) for category_id in {item.category_id for item in objects}}
+    parents = {category.supercategory for category in categories if category.supercategory != category.name}
+
+    def is_placeholder(category: _Category) -> bool:
+        is_parent = category.supercategory == "none" and (
+            category.name in parents or any(c is not category and c.supercategory == category.name for c in categories)
+        )
+        return str(category.id) not in used and (is_parent or str(category.name).strip("_").lower() == "background")
+
+    kept = [category for category in categories if not is_placeholder(category)]
+    return sorted(kept, key=lambda category: (isinstance(category.id, str), category.id))
+
+
+def _polygon(segmentation: msgspec.Raw) -> Sequence[float]:
     try:
-        content = msgspec.json.decode(file.read_bytes().removeprefix(codecs.BOM_UTF8), type=_File)
-    except msgspec.DecodeError as error:
-        raise UserError(f"{file} is not valid COCO JSON: {error}.") from None
-    for kind, values in (
-        ("image ids", [image.id for image in content.images]),
-        ("category ids", [category.id for category in content.categories]),
-        ("category names", [category.name for category in content.categories]),
-    ):
-        if repeated := [value for value, count in Counter(values).items() if count > 1]:
-            raise UserError(f"{file} repeats the {kind} {listing(repeated)}. Make each one unique.")
-
-    categories = sorted(content.categories, key=lambda category: (isinstance(category.id, str), category.id))
-    names = {category.id: category.name for category in categories}
-    builder = IndexBuilder({name: category_id for category_id, name in names.items()})
-    folder = _image_folder(file, content.images[0].file_name if content.images else "")
-    positions = {
-        image.id: builder.add_image(folder / image.file_name, (int(image.width), int(image.height)), image.id)
-        for image in content.images
-    }
-    for item in content.annotations or []:
-        if item.image_id not in positions or item.category_id not in names:
-            raise UserError(
-                f"{file} has a box for image {item.image_id!r} and category {item.category_id!r}, but does not "
-                "list both. Add the missing entry, or remove the box."
-            )
-        x, y, width, height = item.bbox
-        area = width * height if item.area is None else item.area
-        box = (x, y, x + width, y + height)
-        builder.add_box(positions[item.image_id], names[item.category_id], box, area, bool(item.iscrowd))
-    return builder.build(labelled=bool(content.annotations))
+        parts = msgspec.json.decode(segmentation, type=list[list[float]])
+    except msgspec.ValidationError:
+        return ()
+    return [value for part in parts if len(part) % 2 == 0 for value in part]

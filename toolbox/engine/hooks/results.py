@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from toolbox.console import log
 from toolbox.engine.distributed import RunningMeans
 from toolbox.engine.hooks.base import Hook, Runner
 from toolbox.files import replacing
@@ -40,6 +41,12 @@ class ResultsHook(Hook):
     def _write(self, runner: Runner) -> None:
         if not runner.process.is_main or not runner.history:
             return
+        try:
+            self._write_rows(runner)
+        except PermissionError:  # as on Windows, while a spreadsheet has the file open
+            log.warning("results.csv cannot be written. Close it, and the next epoch brings it up to date.")
+
+    def _write_rows(self, runner: Runner) -> None:
         columns = dict.fromkeys(key for row in runner.history for key in row)
         path = runner.work_dir / "results.csv"
         with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:

@@ -1,5 +1,6 @@
 """Writing last.pt, best.pt and the checkpoints of single epochs."""
 
+import math
 import shutil
 from dataclasses import asdict
 from typing import Any
@@ -9,7 +10,7 @@ from toolbox.console import log
 from toolbox.engine.hooks.base import Hook, Runner
 from toolbox.engine.work_dir import WorkDir
 from toolbox.evaluation.scoring import figure
-from toolbox.files import make_dir, replacing, write_json
+from toolbox.files import make_dir, replacing
 from toolbox.registry import HOOKS, PositiveInt
 
 
@@ -47,8 +48,7 @@ class CheckpointHook(Hook):
         make_dir(self.folder.weights)
         checkpoint = _published(runner)
         if self._improves(runner):
-            checkpoint.save(self.folder.best)
-            write_json(self.folder.metrics, runner.metrics, indent=2)
+            self.folder.publish(checkpoint)
             self.best = checkpoint.meta
         checkpoint.training = training
         checkpoint.save(self.folder.last)
@@ -60,7 +60,7 @@ class CheckpointHook(Hook):
                 self.folder.epoch(number).unlink()
 
     def after_run(self, runner: Runner) -> None:
-        if self.best is None:
+        if self.best is None or "best_key" not in runner.meta:
             log.info(f"Finished without evaluation. The weights are in {self.folder.last}")
             return
         key = self.best["best_key"]
@@ -71,11 +71,13 @@ class CheckpointHook(Hook):
         if runner.metrics is None:
             return False
         key = runner.meta["best_key"]
-        return self.best is None or runner.metrics[key] >= (self.best["metrics"].get(key) or 0)
+        score, best = runner.metrics[key], self.best["metrics"].get(key) or 0 if self.best else -math.inf
+        # Of equal scores the later one has trained longer, unless it has stopped learning.
+        return score > best or (score == best and not runner.step.skipped_in_a_row)
 
 
 def _published(runner: Runner) -> Checkpoint:
-    index, plugins = runner.data.indexes["train"], runner.cfg.plugin_dir if runner.cfg.plugin else None
+    index, plugins = runner.data.indexes["train"], None if runner.cfg.plugin is False else runner.cfg.plugin_dir
     return Checkpoint(
         model=dict(runner.cfg.model),
         weights=runner.eval_model.state_dict(),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from toolbox.errors import UserError
 from toolbox.models.layers.blocks import CSP, Blocks
 from toolbox.registry import MODELS
 
@@ -30,6 +31,8 @@ class PAFPN(nn.Module):
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
         c3, c4, c5 = features
+        if c3.shape[2:] != (4 * c5.shape[2], 4 * c5.shape[3]):
+            raise UserError("The input's sides must be multiples of the largest stride. Raise data.size_divisor.")
         l5 = self.lateral5(c5)
         l4 = self.lateral4(self.top_down4(torch.cat([self.up(l5), c4], dim=1)))
         p3 = self.top_down3(torch.cat([self.up(l4), c3], dim=1))
