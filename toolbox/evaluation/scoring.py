@@ -1,6 +1,7 @@
 """Running the metrics that a config names, and putting their results in words."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 

@@ -57,9 +57,11 @@ class Index:
         return slice(*np.searchsorted(self.images, [image, image + 1]).tolist())
 
     def keep_objects(self, mask: np.ndarray) -> "Index":
-        return replace(self, **{name: getattr(self, name)[mask] for name in PER_OBJECT})
+        return self if mask.all() else replace(self, **{name: getattr(self, name)[mask] for name in PER_OBJECT})
 
     def keep_images(self, mask: np.ndarray) -> "Index":
+        if mask.all():
+            return self
         kept = self.keep_objects(mask[self.images])
         columns = {name: getattr(self, name)[mask] for name in PER_IMAGE}
         return replace(kept, images=(np.cumsum(mask) - 1)[kept.images], **columns)

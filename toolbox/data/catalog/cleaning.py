@@ -73,9 +73,9 @@ def clean_boxes(index: Index) -> Index:
     Training clips and drops them there.
     """
     boxes = np.concatenate([np.minimum(*np.split(index.boxes, 2, 1)), np.maximum(*np.split(index.boxes, 2, 1))], 1)
-    limits = _limits(index)
+    limits = np.tile(np.where(index.sizes > 0, index.sizes, np.inf), 2)[index.images]
     clipped = boxes.clip(0, limits)
-    flat = box_sides(clipped).min(axis=1) <= 0
+    flat = ~has_area(replace(index, boxes=boxes))
     overshoot = (abs(boxes - clipped) / np.where(np.isinf(limits), 1e4, limits)).max(axis=1)
     problems = [
         *_at_boxes(index, (boxes != index.boxes).any(axis=1), "boxes with swapped corners, put in order"),
@@ -96,11 +96,9 @@ def clean_boxes(index: Index) -> Index:
 
 def has_area(index: Index) -> np.ndarray:
     """Which boxes training keeps."""
-    return box_sides(index.boxes.clip(0, _limits(index))).min(axis=1) > 0
-
-
-def _limits(index: Index) -> np.ndarray:
-    return np.tile(np.where(index.sizes > 0, index.sizes, np.inf)[index.images], 2)
+    x0, y0, x1, y1 = index.boxes.T
+    width, height = np.where(index.sizes > 0, index.sizes, np.inf).T[:, index.images]
+    return (np.minimum(x1, width) > np.maximum(x0, 0)) & (np.minimum(y1, height) > np.maximum(y0, 0))
 
 
 def _at_boxes(index: Index, mask: np.ndarray, kind: str) -> Iterable[Problem]:

@@ -38,7 +38,7 @@ class Split:
     def join(parts: Sequence["Split"]) -> "Split":
         index, facts = Index.join([part.index for part in parts]), np.concatenate([part.facts for part in parts])
         index, kept = find_repeats(index)
-        return Split(index, facts).keep(kept) if not kept.all() else Split(index, facts)
+        return Split(index, facts).keep(kept)
 
 
 class Reading:

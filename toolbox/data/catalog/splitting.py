@@ -7,10 +7,12 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from toolbox.data.catalog.remembering import cache_path, load_arrays, save_arrays
 from toolbox.data.formats.roles import role_of
 
 _EDITION = re.compile(r"(?:train|val|test|test-dev)(\d{4})")
 _ROBOFLOW_COPY = re.compile(r"\.rf\.[0-9a-zA-Z]{16,}.*")
+_WORTH_KEEPING = 5000
 _ALIKE = 4
 """Thumbnails of one photo, resized or saved again, differ by fewer grey levels than this."""
 
@@ -39,6 +41,15 @@ def photo_groups(files: Sequence[str], facts: np.ndarray) -> np.ndarray:
     """For each image, the position of its photo's original. Copies are equal files, look-alikes, and Roboflow's."""
     if len(files) < 2:
         return np.arange(len(files))
+    if len(files) < _WORTH_KEEPING:
+        return _group_photos(files, facts)
+    path, stamp = cache_path("groups", (files[0], files[-1])), np.ascontiguousarray(facts["key"])
+    if not np.array_equal((kept := load_arrays(path)).get("stamp", []), stamp):
+        save_arrays(path, kept := {"stamp": stamp, "groups": _group_photos(files, facts)})
+    return kept["groups"]
+
+
+def _group_photos(files: Sequence[str], facts: np.ndarray) -> np.ndarray:
     from scipy.sparse import coo_array, csgraph  # a third of a second, which most commands can do without
     from scipy.spatial import KDTree
 

@@ -14,7 +14,7 @@ from functools import cached_property, lru_cache
 from itertools import takewhile
 from pathlib import Path
 
-from toolbox.data.formats.roles import UNSPLIT, role_of, split_of
+from toolbox.data.formats.roles import role_of, split_of
 from toolbox.data.images import KNOWN_EXTENSIONS
 from toolbox.errors import UserError
 from toolbox.files import signature
@@ -90,10 +90,9 @@ class Folder:
             self._relative[folder] = folder[len(root) + 1 :] if root else "/".join(Path(folder).parts[-2:])
         return self._relative[folder]
 
-    def split_of(self, *files: str) -> str:
-        """The split that the first of `files` to say so lies in."""
-        splits = (_split_of(self.relative(folder_of(file))) for file in files)
-        return next((split for split in splits if split != UNSPLIT), UNSPLIT)
+    def split_of(self, file: str) -> str:
+        """The split that the folders above `file` put it in."""
+        return _split_of(self.relative(folder_of(file)))
 
     def find_image(self, written: str, near: str, split: str = "", anywhere: bool = False) -> str | None:
         """The image that the file `near` calls `written`, which may be a path on another machine or a bare stem.
@@ -168,15 +167,14 @@ class Folder:
 
     def _closest(self, images: list[str], hint: str, name: str, folders: list[str]) -> str | None:
         """Of images that share a stem, the one whose folder is most like `hint`, and not of another split."""
-        places = {image: self.relative(folder_of(image)) for image in images}
-        images = [image for image in images if _may_share(role_of(places[image]), role_of(hint))]
+        images = [image for image in images if _may_share(self.relative(folder_of(image)), hint)]
         if len(images) < 2:
             return images[0] if images else None
 
         def rank(image: str) -> tuple[object, ...]:
             pairs = zip(reversed(folder_of(image).split(os.sep)), reversed(folders), strict=False)
             ending = sum(1 for _ in takewhile(lambda pair: _key(pair[0]) == _key(pair[1]), pairs))
-            return ending, _key(os.path.basename(image)) == _key(name), _kinship(hint, places[image])
+            return ending, _key(os.path.basename(image)) == _key(name), _kinship(hint, self.relative(folder_of(image)))
 
         images.sort(key=rank, reverse=True)
         first, second = images[:2]
@@ -242,8 +240,11 @@ def _key(name: str) -> str:
     return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
 
 
-def _may_share(first: str | None, second: str | None) -> bool:
-    return first == second or not first or not second or "trainval" in (first, second)
+@lru_cache(maxsize=4096)
+def _may_share(first: str, second: str) -> bool:
+    """Whether two relative folders could be of one split."""
+    roles = {role_of(first), role_of(second)}
+    return len(roles) == 1 or None in roles or "trainval" in roles
 
 
 _split_of = lru_cache(maxsize=4096)(split_of)

@@ -1,5 +1,7 @@
 """What the formats with one annotation file for each image share."""
 
+import itertools
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -50,12 +52,15 @@ def by_folders(folder: Folder, pairs: Mapping[str, str], problems: Iterable[Prob
     annotated = set(map(folder_of, pairs))
     listings: dict[str, Listing] = defaultdict(Listing)
     strays: dict[str, int] = defaultdict(int)
-    for image in folder.images:
-        split = folder.split_of(image, pairs.get(image, image))
-        if folder_of(image) in annotated or role_of(split) or not pairs:
-            listings[split].images.append(image)
+    for place, group in itertools.groupby(folder.images, folder_of):
+        images, split = list(group), folder.split_of(place + os.sep)
+        if role_of(split) or not pairs:
+            listings[split].images += images
+        elif place in annotated:
+            for image in images:
+                listings[folder.split_of(pairs.get(image, image))].images.append(image)
         else:
-            strays[folder_of(image)] += 1
+            strays[place] += len(images)
     unused = (
         Problem("folders whose images have no annotations, left out", k, f"{n} images") for k, n in strays.items()
     )
