@@ -227,3 +227,10 @@ def test_a_label_file_past_the_limit_is_refused_unread():
     root = with_rows(ROW + "\n")
     os.truncate(root / "a.txt", parsing.MAX_SMALL_BYTES + 1)
     assert "a.txt: it is larger than 16 MB" in refusal(root)
+
+
+def test_class_names_are_one_printable_line_and_never_empty():
+    root = write_coco(Path("d"), {1: "cafe\u0301\0", 2: "\x1b[32mred\nlight "}, train=[[(1, BOX), (2, BOX)]])
+    assert loaded(root, "train").indexes["train"].classes == ("caf\u00e9", "red light")
+    assert "category id 1 has no name" in refusal(write_coco(root, {1: " "}, train=[[(1, BOX)]]))
+    assert "names no class" in refusal(write_files("e", {"a.jpg": None, "a.txt": ROW, "classes.txt": ""}))

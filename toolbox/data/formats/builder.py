@@ -1,8 +1,11 @@
 """What a format's reader is, and the helper that it fills."""
 
+import re
+import unicodedata
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
@@ -24,6 +27,13 @@ class Format(Protocol):
         """A function that reads each split, by name. Empty if the folder is not in this format."""
 
 
+@lru_cache(maxsize=2**16)
+def class_name(written: object) -> str:
+    """One line of text that is safe to print, with accents in one encoding."""
+    text = re.sub(r"\x1b\[[\d;]*m", "", unicodedata.normalize("NFC", str(written)))
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
+
+
 def file_problem(error: FileError) -> Problem:
     if isinstance(error, RefusedFile):
         return Problem("files that are refused", error.file, error.reason, error.line, "error")
@@ -35,7 +45,7 @@ class IndexBuilder:
         """`classes` are the (name, id) pairs that the format declares, if it does."""
         self.classes: dict[str, int | str] = {}
         for name, class_id in classes:
-            self.classes.setdefault(name, class_id)
+            self.classes.setdefault(class_name(name), class_id)
         self.problems = list(problems)
         self._labels = {name: label for label, name in enumerate(self.classes)}
         self._images: list[tuple[str, str, int | str | None, float, float]] = []
@@ -59,7 +69,7 @@ class IndexBuilder:
         difficult: bool = False,
     ) -> None:
         """`box` is xyxy. `area` is for objects that do not fill their box."""
-        label = self._labels.setdefault(name, len(self._labels))
+        label = self._labels.setdefault(class_name(name), len(self._labels))
         self._numbers.extend((image, label, line, crowd, difficult, np.nan if area is None else area, *box))
 
     def add_outline(self, image: int, name: str, coordinates: Sequence[float], line: int = 0, **flags: bool) -> None:

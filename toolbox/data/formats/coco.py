@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from toolbox.data.formats.builder import IndexBuilder, Readers
+from toolbox.data.formats.builder import IndexBuilder, Readers, class_name
 from toolbox.data.formats.folder import Folder, folder_of, stem_of
 from toolbox.data.formats.parsing import MAX_WHOLE_BYTES, peek, read_json
 from toolbox.data.formats.roles import UNSPLIT, role_of
@@ -74,18 +74,20 @@ class COCO:
 def _is_coco(file: str) -> bool:
     ends = peek(file, 2**16).lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     marks = (b'"images"', b'"annotations"', b'"category_id"')
-    return ends.startswith(b"{") and any(mark in ends for mark in marks) and b'"shapes"' not in ends
+    return not ends.startswith(b"[") and any(mark in ends for mark in marks) and b'"shapes"' not in ends
 
 
 def _read(folder: Folder, file: str, split: str) -> Index:
     content = read_json(file, _File, MAX_WHOLE_BYTES)
     objects = content.annotations or []
     categories = _real_categories(content.categories, objects)
-    builder = IndexBuilder((str(category.name).strip(), category.id) for category in categories)
+    builder = IndexBuilder((str(category.name), category.id) for category in categories)
     # Keyed by text, since exporters mix 1 and "1".
     names: dict[str, str] = {}
     for category in categories:
-        name = str(category.name).strip()
+        name = class_name(category.name)
+        if not name:
+            builder.refuse(file, None, f"category id {category.id} has no name")
         if names.setdefault(str(category.id), name) != name:
             builder.refuse(file, None, f"category id {category.id} is both {names[str(category.id)]!r} and {name!r}")
         elif builder.classes[name] != category.id:

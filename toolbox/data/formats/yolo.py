@@ -45,7 +45,7 @@ class YOLO:
         pairs, problems = folder.pair(labels)
         problems = [problem for problem in problems if problem.kind != ORPHAN or _ROW.search(peek(problem.file))]
         if not layout.names:
-            problems.append(Problem("class names not found, so classes are numbered", folder.base, "add classes.txt"))
+            problems.append(Problem("class names not found, so classes are numbered", folder.base, "add classes.txt or data.yaml"))
         listings = per_image.by_folders(folder, pairs, problems)
         if any(layout.entries.values()):
             listings = _described(folder, layout, listings)

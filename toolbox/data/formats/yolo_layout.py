@@ -66,7 +66,9 @@ def _require_agreement(lists: dict[str, dict[int, str]]) -> None:
 
 
 def _read_names(file: str) -> dict[int, str]:
-    return dict(enumerate(read_lines(file)))
+    if not (names := read_lines(file)):
+        raise FileError(file, "it names no class. Write one name on each line")
+    return dict(enumerate(names))
 
 
 def _from_yaml(file: str) -> Layout | None:
