@@ -76,3 +76,9 @@ def signature(file: str) -> tuple[int, int, int]:
     except OSError:
         return -1, 0, 0
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def absolute(name: str | Path) -> Path:
+    """With links to folders resolved. A linked file keeps its name and place, which say what it is."""
+    path = Path(name).expanduser()
+    return path.parent.resolve() / path.name if path.is_file() else path.resolve()

@@ -65,6 +65,7 @@ def test_a_file_from_windows_and_values_that_python_prints_oddly_survive():
     [
         ("x = (", r"child.py, line 2"),
         ("\nseed = missing", r"child.py, line 3: NameError"),
+        ("data = dict(root='a')\ndata = dict(input_size=64)", r"line 3: `data` replaces that of line 2"),
         ("max_epochs = 3", r"'max_epochs' is not a setting.*'runner.max_epochs'"),
         ("work_flow = []", r"Did you mean 'workflow'"),
         ("precision = 'fp64'", r"precision cannot be 'fp64'"),

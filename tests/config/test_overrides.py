@@ -63,3 +63,9 @@ def test_list_positions_are_set_and_appended():
     assert changed == {"scale": [1, 3], "hooks": [{"type": "A", "n": 1}, {"type": "B"}], "more": [{"type": "C"}]}
     with pytest.raises(UserError, match=r"scale.5"):
         apply_overrides(tree, {"scale.5": 0})
+
+
+def test_paths_and_parameter_names_are_taken_whole():
+    options = parse_overrides(["data.root=[old] photos", "work_dir=2024", "o.custom_keys.backbone.stem.lr_mult=0.1"])
+    expected = {"data": {"root": "[old] photos"}, "work_dir": "2024"}
+    assert apply_overrides({}, options) == expected | {"o": {"custom_keys": {"backbone.stem": {"lr_mult": 0.1}}}}

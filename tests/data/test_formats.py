@@ -77,6 +77,46 @@ LAYOUTS = {
         "my marks/training/a.xml": XML_A,
         "my marks/val/renamed.xml": XML_B,
     },
+    "voc with lists at the top": {
+        "images/a.jpg": None,
+        "images/b.jpg": None,
+        "annotations/a.xml": XML_A,
+        "annotations/b.xml": XML_B,
+        "train_list.txt": "images/a.jpg annotations/a.xml",
+        "val_list.txt": "b",
+    },
+    "voc in class folders that are named like splits or masks": {
+        "train/test_tube/a.jpg": None,
+        "train/test_tube/a.xml": XML_A,
+        "train/test_tube/predictions.json": "[]",
+        "eval/train/masks/b.jpg": None,
+        "eval/train/masks/b.xml": XML_B,
+    },
+    "coco in one file, split by the images' folders": {
+        "TrainImgs/a.jpg": None,
+        "ValImgs/b.jpg": None,
+        "dataset-metadata.json": '{"keywords": ["images"]}',
+        "all.json": json.dumps(
+            {
+                "images": [{"id": 1, "file_name": "TrainImgs/a.jpg"}, {"id": 2, "file_name": "ValImgs/b.jpg"}],
+                "categories": [{"id": 1, "name": "cat", "supercategory": 1}, {"id": 2, "name": "dog"}],
+                "annotations": [
+                    {"image_id": 1, "category_id": 1, "bbox": [12, 16, 24, 32], "area": []},
+                    {"image_id": 2, "category_id": 2, "bbox": [48, 8, 24, 16]},
+                ],
+            }
+        ),
+    },
+    "yolo from label studio, with lists of stems": {
+        "images/a.jpg": None,
+        "images/b.jpg": None,
+        "classes.txt": NAMES,
+        "notes.json": '{"categories": []}',
+        "labels/0123abcd-a.txt": ROW_A,
+        "labels/b.txt": ROW_B,
+        "train_list.txt": "a",
+        "val_list.txt": "b",
+    },
     "coco official": {
         "train2017/a.jpg": None,
         "val2017/b.jpg": None,
@@ -205,6 +245,20 @@ def test_files_with_one_name_in_two_splits_keep_their_own_labels():
     assert "without an image" in report(data)
 
 
+@pytest.mark.parametrize(("image", "label"), [("images/{}/{}.jpg", "labels/{}/{}.txt"), ("{}/{}.jpg", "{}/{}.txt")])
+def test_labels_never_stray_to_another_folders_image_of_the_same_name(image, label):
+    files = {image.format(kind, 1): None for kind in ("cat", "dog", "train")} | {image.format("cat", 3): None}
+    files |= {label.format("cat", 1): ROW_A, label.format("train", 1): ROW_A, "classes.txt": NAMES}
+    data = loaded(write_files("d", files | {label.format("dog", n): ROW_B for n in (1, 3)}))
+    assert [item[:2] for item in objects(data)] == [("1.jpg", "cat"), ("1.jpg", "cat"), ("1.jpg", "dog")]
+    assert "without an image" in report(data)
+
+
+def test_a_path_of_a_description_that_leads_nowhere_is_reported():
+    data = loaded(write_files("d", SPLIT_ROWS | {"d.yaml": "train: [train/images, more/images]\nnames: [cat, dog]"}))
+    assert "d.yaml: more/images" in report(data)
+
+
 def test_cvat_tracks_and_other_shapes():
     boxes = '<box frame="3" outside="0" xtl="1" ytl="2" xbr="30" ybr="40"/><box frame="4" outside="1"/>'
     track = f'<track label="cat">{boxes}</track>'
@@ -253,7 +307,7 @@ def test_two_readings_are_named_if_they_differ_and_only_then():
     ("files", "message"),
     [
         ({"data.yaml": "names: [cat, dog]", "classes.txt": "dog\ncat"}, "Class 0 is 'cat' in .*data.yaml, but 'dog'"),
-        ({"a.yaml": "names: [cat, dog]", "b.yaml": "names: [x, y]"}, "a.yaml and .*b.yaml describe different data"),
+        ({"a.yaml": "names: [cat, dog]", "x/b.yaml": "names: [x, y]"}, "a.yaml and .*b.yaml describe different data"),
         ({"data.yaml": "nc: 3\nnames: [cat, dog]"}, "`nc` does not match the 2 names"),
         ({"classes.txt": NAMES, "train/images/a.png": None}, "could be for .*a.jpg or .*a.png"),
     ],

@@ -56,6 +56,7 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> Source:
         source.consumed |= base.consumed
         source.idle |= base.idle
 
+    _refuse_lost_values(tree, path)
     inherited = ConfigDict(source.values)
     own = _run(tree, path, inherited)
     read = _names_read(tree)
@@ -80,6 +81,20 @@ def _take_bases(tree: ast.Module, path: Path) -> list[str]:
                 raise UserError(f"{path}, line {statement.lineno}: write _base_ as a path or a list of paths.")
             return names
     return []
+
+
+def _refuse_lost_values(tree: ast.Module, path: Path) -> None:
+    """A second `data = dict(...)` replaces the first, where a user expects them to merge as across files."""
+    unread: dict[str, int] = {}
+    for statement in tree.body:
+        for name in _names_read(statement):
+            unread.pop(name, None)
+        if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call | ast.Dict):
+            name = ast.unparse(statement.targets[0])
+            if unread.setdefault(name, statement.lineno) != statement.lineno:
+                raise UserError(
+                    f"{path}, line {statement.lineno}: `{name}` replaces that of line {unread[name]}. Join them."
+                )
 
 
 class _UnwrapBraces(ast.NodeTransformer):
@@ -107,7 +122,7 @@ def _run(tree: ast.Module, path: Path, inherited: ConfigDict) -> dict[str, Any]:
     }
 
 
-def _names_read(tree: ast.Module) -> set[str]:
+def _names_read(tree: ast.AST) -> set[str]:
     names = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):

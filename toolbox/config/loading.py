@@ -100,7 +100,7 @@ def _check_top_level(source: Source, overridden: set[str], tree: Mapping[str, An
         remedy = f"Did you mean '{exact[0]}'?" if exact else suggest(name, known)
         raise UserError(f"{where}: {name!r} is not a setting, and nothing in the config uses it. {remedy}")
     for name in ("model", "data"):
-        if name not in tree:
+        if tree.get(name) is None:
             raise UserError(
                 f"{path} has no `{name}`. Start from a shipped config: _base_ = 'configs/finetune/yolox_nano.py'."
             )

@@ -25,9 +25,9 @@ def parse_overrides(options: Iterable[str]) -> dict[str, Any]:
                 "value that has some: 'data.classes=[traffic light, car]'."
             )
         try:
-            value = parse_value(text)
-            # A folder called 2024 is still a path.
-            overrides[key] = text if key in _PATH_KEYS and type(value) in (int, float) else value
+            # A path may be called 2024, or start with a bracket.
+            is_path = key in _PATH_KEYS and (text.isdecimal() or (text[:1] in "[({" and text[-1:] not in "])}"))
+            overrides[key] = text if is_path else parse_value(text)
         except (ValueError, IndexError, TypeError):
             raise UserError(f"Cannot read the value of {option!r}. Check its brackets and quotes.") from None
     return overrides
@@ -82,7 +82,10 @@ def apply_overrides(tree: dict[str, Any], overrides: Mapping[str, Any]) -> dict[
         return key.count(".") * 2 - (key.rpartition(".")[2] in TYPE_KEYS)
 
     for key in sorted(overrides, key=types_first):
-        tree = _set(tree, key.split("."), overrides[key], key)
+        # A parameter's name has dots of its own.
+        named = re.fullmatch(r"(.*\.custom_keys)\.(.+?)(?:\.(\w+_mult))?", key)
+        keys = [*named[1].split("."), *filter(None, named.groups()[1:])] if named else key.split(".")
+        tree = _set(tree, keys, overrides[key], key)
     return tree
 
 

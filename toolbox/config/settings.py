@@ -1,12 +1,12 @@
 """The top-level keys of a config, with their defaults."""
 
 from dataclasses import dataclass, field, fields, is_dataclass
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from toolbox.config.tree import as_source, freeze, plain
+from toolbox.files import absolute
 from toolbox.registry import (
     DATASETS,
     HOOKS,
@@ -127,4 +127,4 @@ class Config:
 def _absolute(path: str | list[str]) -> Any:
     if isinstance(path, list):
         return [_absolute(item) for item in path]
-    return path if "://" in path else str(Path(path).expanduser().resolve())
+    return path if "://" in path else str(absolute(path))

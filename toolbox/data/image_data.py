@@ -110,6 +110,7 @@ class ImageData:
         self.default_metrics = ["coco", "voc"] if "voc" in self.formats else ["coco"]
         self.indexes: dict[str, Index] = {}
         self.problems: list[Problem] = []
+        self.has_deep_images = False
 
     def load(self, *roles: str) -> None:
         """Read and check `train`, and any of `val` and `test`, into `indexes` and `problems`."""
@@ -117,11 +118,12 @@ class ImageData:
         splits = self._adopt(parts, strict=True)
         if (self.val_fraction, self.split_seed) != (VAL_FRACTION, 0) and not any(s.held_out for s in self.sources):
             log.warning("data.val_fraction and data.split_seed have no effect here: the data has its own val split.")
+        labelled = dict.fromkeys(name for part in parts for name in part["train"].index.classes)
         for source, part in zip(self.sources, parts, strict=True):
             self.problems += source.unused()
             for role in ("train", "val"):
                 self.problems += checks.check_labelled(role, part[role], source.reading.root) if role in part else ()
-            if lacking := [n for n in parts[0]["train"].index.classes if n not in part["train"].index.classes]:
+            if lacking := [n for n in labelled if n not in part["train"].index.classes]:
                 kind = "joined data sets that do not label a class, whose objects there count as background"
                 self.problems.append(Problem(kind, source.reading.root, listing(lacking)))
         self.problems += checks.check_training(splits, self.input_size, self.sources[0].reading.root)
@@ -138,7 +140,7 @@ class ImageData:
         for source in self.sources:
             log.info(f"Data: {source.reading.format} in {source.reading.root}")
         log.info(checks.count_table(self.indexes))
-        if self.intensity_range:
+        if self.intensity_range and self.has_deep_images:
             log.info("Pixels deeper than 8 bits are scaled from {:g} to {:g}.".format(*self.intensity_range))
         problems = list(dict.fromkeys(self.problems))
         if any(problem.severity == "error" for problem in problems):
@@ -227,7 +229,10 @@ class ImageData:
             is_aside = strict and role == "test"
             self.problems += [p._replace(severity="warning") if is_aside else p for p in index.problems]
         spans = np.concatenate([split.facts["span"] for role, split in joined.items() if role != "test" or not strict])
-        if self.intensity_range is None and np.nan_to_num(spans).any():
+        self.has_deep_images = bool(np.nan_to_num(spans).any())
+        if self.intensity_range and strict and not self.has_deep_images:
+            log.warning("data.intensity_range has no effect here: every image has 8 bits a channel.")
+        if self.intensity_range is None and self.has_deep_images:
             low, high = float(np.nanmin(spans)), float(np.nanmax(spans))
             self.intensity_range = (low, high if high > low else low + 1)
         return {role: Split(self.indexes[role], split.facts) for role, split in joined.items()}

@@ -92,8 +92,8 @@ def read_image(path: str | Path, intensity_range: Sequence[float] | None = None)
             "since it was trained on 8-bit images. Convert it to 8 bits",
         )
     low, high = intensity_range or (0, 2**16 - 1)
-    scaled = (np.nan_to_num(pixels.astype(np.float32), nan=low) - low) * (255 / (high - low))
-    return scaled.clip(0, 255).round().astype(np.uint8)
+    gain = 255 / (high - low)
+    return cv2.addWeighted(pixels, gain, pixels, 0, -low * gain, dtype=cv2.CV_8U)
 
 
 def resize(image: np.ndarray, size: Size) -> np.ndarray:

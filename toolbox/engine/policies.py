@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from toolbox.registry import POLICIES, NonNegative, Positive
+from toolbox.console import log
+from toolbox.registry import POLICIES, NonNegative, Positive, config_path
 from toolbox.structures.schedule import Schedule, Span
 
 
@@ -15,6 +16,10 @@ class Constant:
     warmup: Span = 0
     warmup_ratio: NonNegative = 0
     warmup_power: Positive = 1
+
+    def __post_init__(self) -> None:
+        if self.warmup_ratio and not self.warmup:
+            log.warning(f"{config_path('warmup_ratio')} has no effect without a warmup.")
 
     def factor(self, iteration: int, schedule: Schedule) -> float:
         warmup = schedule.iters_in(self.warmup)

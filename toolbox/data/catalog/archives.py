@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from toolbox.console import log, track
-from toolbox.data.formats.folder import MAX_FILES
+from toolbox.data.formats.walking import MAX_FILES
 from toolbox.errors import FileError, RefusedFile
 from toolbox.files import cache_dir, signature
 

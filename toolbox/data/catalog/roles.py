@@ -21,6 +21,11 @@ class Roles:
     held_out: Split | None = None
     """The val split, if it had to be made."""
 
+    def __post_init__(self) -> None:
+        # Not an error until it is used: COCO's recipe names test-dev, which few users download.
+        if unknown := [name for name in self.named.get("test", ()) if name not in self.reading.readers]:
+            log.info(f"data.test.split names {listing(unknown)}, which {self.reading.root} lacks.")
+
     def names(self, role: str) -> list[str]:
         """The data set's own splits for `role`, or for a split asked for by name."""
         if role not in self.reading.defaults:
@@ -58,8 +63,13 @@ class Roles:
         """Splits whose names say nothing of a role, beside ones that do."""
         used = {name for role in self.reading.defaults for name in self.names(role)}
         idle = [name for name in self.reading.readers if name not in used and not role_of(name)]
-        kind = "splits that are neither train, val nor test, left out (data.train.split takes a list)"
-        return [Problem(kind, self.reading.root, name) for name in idle if not self.named.get("train")]
+        kind = "images that are in neither train, val nor test, left out (data.train.split takes a list)"
+        indexes = {name: self.reading.annotations(name) for name in idle if not self.named.get("train")}
+        return [
+            Problem(kind, str(index.origins[0]), f"one of {len(index)} in the split {name!r}")
+            for name, index in indexes.items()
+            if len(index)
+        ]
 
     def for_testing(self, split: str, images: bool, held_out: Collection[int]) -> Split:
         """`held_out` has the digests of the images that a run set aside, if it made its own val split."""

@@ -1,6 +1,7 @@
 """Decoding every image once, as training will, and remembering what was found."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -16,6 +17,7 @@ from toolbox.errors import FileError
 from toolbox.files import signature
 from toolbox.structures.problems import Problem
 
+_MOST_SAMPLED = 2**23
 THUMBNAIL = (8, 8)
 FACTS = np.dtype(
     [
@@ -58,13 +60,14 @@ def _examine(file: str) -> tuple[object, ...] | Problem:
         return file_problem(error)
     pixels, span = decoded.pixels, (np.nan, np.nan)
     if pixels.dtype != np.uint8:
-        pixels = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
-        steady = cv2.medianBlur(pixels, 3)  # a sensor's dead and hot pixels must not set the range
+        step = math.ceil(math.sqrt(pixels[..., 0].size / _MOST_SAMPLED))
+        sampled = np.nan_to_num(pixels[::step, ::step].astype(np.float32), posinf=0, neginf=0)
+        steady = cv2.medianBlur(sampled, 3)  # a sensor's dead and hot pixels must not set the range
         span = (steady.min(), steady.max())
-        pixels = cv2.normalize(pixels, pixels, 0, 255, cv2.NORM_MINMAX).astype(np.uint8)
+        pixels = cv2.normalize(steady, steady, 0, 255, cv2.NORM_MINMAX).astype(np.uint8)
     # Area averaging is fast only by whole factors, so first sample a fixed grid.
     thumbnail = cv2.resize(cv2.resize(pixels, (128, 128)), THUMBNAIL, interpolation=cv2.INTER_AREA)
-    return pixels.shape[1::-1], decoded.orientation, span, _digest(encoded), thumbnail.ravel()
+    return decoded.pixels.shape[1::-1], decoded.orientation, span, _digest(encoded), thumbnail.ravel()
 
 
 def _digest(data: bytes) -> int:

@@ -1,5 +1,6 @@
 """One data set on disk: its format, and each of its splits read and held to its images."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from toolbox.data.catalog.splitting import default_splits
 from toolbox.data.formats.builder import UNREADABLE, Readers
 from toolbox.data.formats.folder import Folder
 from toolbox.errors import UserError, listing, suggest
+from toolbox.files import absolute
 from toolbox.registry import FORMATS, Spec
 from toolbox.structures.index import Index
 from toolbox.structures.problems import Problem
@@ -72,7 +74,7 @@ class Reading:
         if not images and not index.normalised:
             return Split(clean_boxes(index), np.zeros(len(index), FACTS))
         files = index.files.tolist()
-        if files and not any(Path(file).exists() for file in files):
+        if files and not any(map(os.path.exists, files)):
             raise UserError(
                 f"None of the {len(files)} images that {index.origins[0]} and its like annotate was found, such as "
                 f"{Path(files[0]).name}. Name their folder with --cfg-options data.images=FOLDER."
@@ -89,7 +91,7 @@ class Reading:
 
 def open_source(root: str, format: Spec | None, images: str | None, exif: Exif, wrong_size: WrongSize) -> Reading:
     """The one reading of a folder, a ZIP, or the file that describes a data set."""
-    path = Path(root).expanduser().resolve()
+    path = absolute(root)
     if not path.exists():
         name = _DOWNLOADS.get(path.name.lower())
         fetch = f"Fetch it with `detbox download-data {name}` (tools/download_data.py), or give" if name else "Give"
@@ -109,6 +111,8 @@ def open_source(root: str, format: Spec | None, images: str | None, exif: Exif, 
         raise failures[0]
     if failures:
         raise UserError(f"{failures[0]} Or, to read only its {readings[0].format} files, {_choice(readings[0])}.")
+    if not readings and (inner := folder.describing(".zip", ".tar", ".gz", ".rar", ".7z")):
+        raise UserError(f"{root} holds archives but no annotations. Unpack them first: {listing(inner, 3)}.")
     if not readings:
         kinds = f"the {format['type']} format" if format and "type" in format else listing(FORMATS.components())
         raise UserError(

@@ -25,6 +25,8 @@ def default_splits(names: Collection[str]) -> dict[str, list[str]]:
     if "2007/test" in names and found["trainval"]:  # the PASCAL VOC convention
         return {"train": found["trainval"], "val": ["2007/test"], "test": ["2007/test"]}
     train = (found["train"] or found["trainval"]) if found["val"] else (found["trainval"] or found["train"])
+    if not (found["val"] or found["test"]):  # beside bus/ and car/, a folder called train/ is no split
+        train = sorted(train + found[None])
     train = train or found[None] or (list(names) if len(names) == 1 else [])
     roles = {"train": train, "val": found["val"] or found["test"], "test": found["test"]}
     return {role: _one_edition(splits) for role, splits in roles.items()}
@@ -83,6 +85,8 @@ def _first_alike(values: np.ndarray) -> np.ndarray:
 def hold_out(files: Sequence[str], facts: np.ndarray, has_boxes: np.ndarray, fraction: float, seed: int) -> np.ndarray:
     """Which images to validate on. Each photo's own bytes decide, so adding images moves none that were there."""
     originals = photo_groups(files, facts)
+    if len(np.unique(originals[has_boxes])) < 2:  # then the likeness says nothing
+        originals = np.arange(len(files))
     digests = facts["digest"][originals].tolist()
     draws = (
         np.array([int(hashlib.sha256(f"{seed} {digest}".encode()).hexdigest()[:12], 16) for digest in digests]) / 16**12

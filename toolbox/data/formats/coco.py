@@ -1,17 +1,20 @@
 """COCO: a JSON file for each split."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from toolbox.data.formats.builder import IndexBuilder, Readers, class_name
-from toolbox.data.formats.folder import Folder, folder_of, stem_of
+from toolbox.data.formats.folder import Folder
 from toolbox.data.formats.parsing import MAX_WHOLE_BYTES, peek, read_json
 from toolbox.data.formats.roles import UNSPLIT, role_of
+from toolbox.data.formats.walking import folder_of, stem_of
 from toolbox.registry import FORMATS
 from toolbox.structures.index import Index
 from toolbox.structures.problems import Problem
@@ -31,7 +34,7 @@ class _Object(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int | str
     bbox: tuple[float, ...] | None = None
-    area: float | None = None
+    area: float | list[float] | None = None
     iscrowd: bool | int | None = None
     ignore: bool | int | None = None
     segmentation: msgspec.Raw = msgspec.Raw(b"[]")
@@ -41,7 +44,7 @@ class _Object(msgspec.Struct, gc=False):
 class _Category(msgspec.Struct):
     id: int | str
     name: str | int
-    supercategory: str | None = None
+    supercategory: str | int | None = None
 
 
 class _File(msgspec.Struct):
@@ -58,8 +61,7 @@ class COCO:
     def splits(self, folder: Folder) -> Readers:
         files = folder.describing(".json")
         if len(files) > 100:  # then most are one image's each
-            stems = set(map(stem_of, folder.images))
-            files = [file for file in files if stem_of(file) not in stems]
+            files = [file for file in files if stem_of(file) not in folder.by_stem]
         files = list(filter(_is_coco, files))
         files = [file for file in files if not Path(file).name.startswith(_OTHER_TASKS)] or files
         readers: dict[str, Callable[[], Index]] = {}
@@ -68,13 +70,20 @@ class COCO:
             name = stem if role_of(stem) or folder.split_of(file) == UNSPLIT else folder.split_of(file)
             name = f"{name} ({os.path.relpath(file, folder.base)})" if name in readers else name
             readers[name] = partial(_read, folder, file, name)
+        if len(readers) == 1 and not role_of(name) and len(folder.image_roles - {None}) > 1:
+            return _by_image_folder(folder, readers[name]()) or readers
         return readers
 
 
 def _is_coco(file: str) -> bool:
     ends = peek(file, 2**16).lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    marks = (b'"images"', b'"annotations"', b'"category_id"')
-    return not ends.startswith(b"[") and any(mark in ends for mark in marks) and b'"shapes"' not in ends
+    is_marked = re.search(rb'"(images|annotations)"\s*:\s*\[|"category_id"', ends) is not None
+    return is_marked and not ends.startswith(b"[") and b'"shapes"' not in ends
+
+
+def _by_image_folder(folder: Folder, index: Index) -> Readers:
+    splits = np.array([folder.split_of(file) for file in index.files.tolist()])
+    return {str(split): partial(index.keep_images, splits == split) for split in np.unique(splits)}
 
 
 def _read(folder: Folder, file: str, split: str) -> Index:
@@ -96,7 +105,7 @@ def _read(folder: Folder, file: str, split: str) -> Index:
     positions: dict[str, int] = {}
     for position, image in enumerate(content.images):
         written = image.file_name or image.coco_url or ""
-        path = folder.find_image(written, file, split, anywhere=True) or os.path.join(folder_of(file), written)
+        path = folder.find_image(written, file, split) or os.path.join(folder_of(file), written)
         builder.add_image(path, file, (image.width or 0, image.height or 0), image.id)
         if (first := positions.setdefault(str(image.id), position)) != position:
             builder.refuse(file, None, f"image id {image.id} is both {content.images[first].file_name} and {written}")
@@ -110,7 +119,7 @@ def _read(folder: Folder, file: str, split: str) -> Index:
             builder.refuse(file, None, f"annotation {number} has category id {item.category_id}, which is not listed")
         elif item.bbox and len(item.bbox) == 4:
             x, y, width, height = item.bbox
-            area = abs(width * height) if item.area is None else item.area
+            area = item.area if isinstance(item.area, float) else abs(width * height)
             builder.add_box(at, label, (x, y, x + width, y + height), 0, area, bool(item.iscrowd), bool(item.ignore))
         elif not item.bbox and (outline := _polygon(item.segmentation)):
             builder.add_outline(at, label, outline, crowd=bool(item.iscrowd), difficult=bool(item.ignore))

@@ -11,9 +11,12 @@ import msgspec
 from toolbox.data.formats import per_image
 from toolbox.data.formats.builder import IndexBuilder, Readers
 from toolbox.data.formats.folder import Folder
+from toolbox.data.formats.pairing import pair
 from toolbox.data.formats.parsing import MAX_LIST_BYTES, read_json
 from toolbox.registry import FORMATS
+from toolbox.structures.problems import Problem
 
+_IGNORE = "__ignore__"
 _OPEN_SHAPES = ("point", "points", "line", "linestrip")
 
 
@@ -28,6 +31,7 @@ class _Shape(msgspec.Struct):
 
 class _File(msgspec.Struct, rename="camel"):
     shapes: list[_Shape]
+    image_path: str | None = None
     image_width: float | None = None
     image_height: float | None = None
 
@@ -43,9 +47,12 @@ class LabelMe:
         files = per_image.recognised(folder.describing(".json"), lambda ends: b'"shapes"' in ends, folder)
         if not files:
             return {}
-        pairs, problems = folder.pair(files)
+        pairs, problems = pair(folder, files, lambda file: read_json(file, _File, MAX_LIST_BYTES).image_path)
         read = partial(per_image.read_split, pairs=pairs, add=_add, expected=_expected, unlabelled=self.unlabelled)
-        return {name: partial(read, own) for name, own in per_image.by_folders(folder, pairs, problems).items()}
+        return {
+            name: partial(read, own)
+            for name, own in per_image.by_folders(folder, pairs, problems, self.unlabelled).items()
+        }
 
 
 def _expected(image: str) -> str:
@@ -66,9 +73,17 @@ def _add(builder: IndexBuilder, image: str, file: str) -> None:
             # Rectangles share a group to tie them to key points, not to each other.
             is_part = shape.group_id is not None and shape.shape_type != "rectangle"
             objects[name, shape.group_id if is_part else f"shape {number}"].append(shape)
+    # A region to ignore has no class of its own, and any will do to carry it.
+    carrier = next((name for name, _ in objects if name != _IGNORE), None)
     for (name, _), shapes in objects.items():
+        outline = [value for shape in shapes for value in _outline(shape)]
         difficult = any(shape.difficult or (shape.flags or {}).get("difficult") for shape in shapes)
-        builder.add_outline(position, name, [v for shape in shapes for v in _outline(shape)], difficult=difficult)
+        if name != _IGNORE:
+            builder.add_outline(position, name, outline, difficult=difficult)
+        elif carrier:
+            builder.add_outline(position, carrier, outline, crowd=True)
+        else:
+            builder.problems.append(Problem("regions to ignore in images without objects, left out", file))
 
 
 def _outline(shape: _Shape) -> list[float]:

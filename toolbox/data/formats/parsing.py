@@ -25,6 +25,7 @@ MAX_YAML_BYTES = 2 * 2**20
 MAX_DEPTH = 64
 MAX_ELEMENTS = 1_000_000
 """Of XML, for one image or track."""
+_NO_MEMORY = "there is not enough memory to read it. Split it"
 
 
 @contextmanager
@@ -35,6 +36,8 @@ def _opened(path: str, limit: int) -> Iterator[BinaryIO]:
                 raise RefusedFile(path, f"it is larger than {limit // 2**20:,} MB, the limit for such a file. Split it")
             file.seek(0)
             yield file
+    except MemoryError:
+        raise RefusedFile(path, _NO_MEMORY) from None
     except OSError as error:
         raise FileError(path, str(error.strerror or error)) from None
 
@@ -70,13 +73,17 @@ def read_json(path: str, kind: type[T], limit: int) -> T:
         data = file.read()
     try:
         return msgspec.json.decode(memoryview(data)[3 * data.startswith(codecs.BOM_UTF8) :], type=kind, strict=False)
+    except MemoryError:
+        raise RefusedFile(path, _NO_MEMORY) from None
     except RecursionError:
         raise RefusedFile(path, "it is nested far more deeply than any annotation file") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         if isinstance(error, UnicodeDecodeError) or b"\0" in data[:4]:
             raise RefusedFile(path, "it is not UTF-8 text. Save it with that encoding") from None
         at = re.search(r"\(byte (\d+)\)", str(error))
-        raise FileError(path, str(error), data.count(b"\n", 0, int(at[1])) + 1 if at else None) from None
+        is_nan = at and re.match(rb"NaN|-?Infinity", data[int(at[1]) : int(at[1]) + 9])
+        reason = "NaN and Infinity are not numbers in JSON" if is_nan else str(error)
+        raise FileError(path, reason, data.count(b"\n", 0, int(at[1])) + 1 if at else None) from None
 
 
 def read_yaml(path: str) -> Any:

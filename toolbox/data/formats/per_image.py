@@ -1,7 +1,7 @@
 """What the formats with one annotation file for each image share."""
 
 import itertools
-import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,9 +9,10 @@ from typing import Literal
 
 from toolbox.console import track
 from toolbox.data.formats.builder import UNREADABLE, IndexBuilder
-from toolbox.data.formats.folder import Folder, folder_of, stem_of
+from toolbox.data.formats.folder import Folder
 from toolbox.data.formats.parsing import MAX_LIST_BYTES, peek, read_text
 from toolbox.data.formats.roles import role_of
+from toolbox.data.formats.walking import folder_of, stem_of
 from toolbox.structures.index import Index
 from toolbox.structures.problems import Problem
 
@@ -22,6 +23,7 @@ MISSING = {
     "background": "images without an annotation file, used as background (data.format.unlabelled=skip omits them)",
     "skip": "images without an annotation file, left out (data.format.unlabelled=background keeps them)",
 }
+_STRAYS = "folders without annotations, left out (data.format.unlabelled=background keeps them)"
 
 
 @dataclass
@@ -37,34 +39,56 @@ def recognised(files: Iterable[str], is_ours: Callable[[bytes], bool], folder: F
     by_folder = defaultdict(list)
     for file in files:
         by_folder[folder_of(file)].append(file)
-    stems, found = None, []
+    found = []
     for siblings in by_folder.values():
         if any(is_ours(peek(file)) for file in siblings[:: max(1, len(siblings) // 20)]):
-            stems = stems or set(map(stem_of, folder.images))
-            found += [file for file in siblings if stem_of(file) in stems or is_ours(peek(file))]
+            found += [file for file in siblings if stem_of(file) in folder.by_stem or is_ours(peek(file))]
     if found:
         folder.assume_images(found)
     return found
 
 
-def by_folders(folder: Folder, pairs: Mapping[str, str], problems: Iterable[Problem]) -> dict[str, Listing]:
-    """Splits as the names of folders give them. A folder of pictures that nothing annotates is in none."""
+def by_folders(
+    folder: Folder, pairs: Mapping[str, str], problems: Iterable[Problem], unlabelled: Unlabelled | None
+) -> dict[str, Listing]:
+    """Splits as the names of folders give them. A folder of pictures that nothing annotates is in none, unless told."""
     annotated = set(map(folder_of, pairs))
     listings: dict[str, Listing] = defaultdict(Listing)
     strays: dict[str, int] = defaultdict(int)
     for place, group in itertools.groupby(folder.images, folder_of):
-        images, split = list(group), folder.split_of(place + os.sep)
+        images, split = list(group), folder.split_of_folder(place)
         if role_of(split) or not pairs:
             listings[split].images += images
-        elif place in annotated:
+        elif place in annotated or unlabelled == "background":
             for image in images:
                 listings[folder.split_of(pairs.get(image, image))].images.append(image)
         else:
             strays[place] += len(images)
-    unused = (
-        Problem("folders whose images have no annotations, left out", k, f"{n} images") for k, n in strays.items()
-    )
+    unused = (Problem(_STRAYS, k, f"{n} images") for k, n in strays.items())
     return share_out(listings, [*problems, *unused])
+
+
+def is_class_list(path: str) -> bool:
+    """Lists such as VOC's cat_train.txt mark each image with 1, 0 or -1, for the classification task."""
+    rows = [row for row in peek(path, 200)[:200].splitlines()[:3] if row.strip()]
+    return bool(rows) and all(re.fullmatch(rb"\S+\s+(-?1|0)\s*", row) for row in rows)
+
+
+def split_lists(folder: Folder) -> dict[str, list[str]]:
+    """By role, the text files that are named after one and whose rows name images."""
+    lists = defaultdict(list)
+    for file in folder.files(".txt"):
+        if (stem := stem_of(file)) not in folder.by_stem and (role := role_of(stem)) and not is_class_list(file):
+            rows = [row.strip() for row in peek(file).decode("utf-8-sig", "replace").splitlines()[:20]]
+            names = {name for row in rows if 0 < len(row.split()) < 5 for name in (row, row.split()[0])}
+            if any(folder.find_image(name, file, role) for name in names):
+                lists[role].append(file)
+    return lists
+
+
+def from_lists(folder: Folder, paths: Iterable[str], split: str) -> Listing:
+    parts = [from_list(folder, path, split) for path in paths]
+    return Listing([image for part in parts for image in part.images], [p for part in parts for p in part.problems])
 
 
 def from_list(folder: Folder, path: str, split: str) -> Listing:
@@ -73,7 +97,8 @@ def from_list(folder: Folder, path: str, split: str) -> Listing:
     for line, text in enumerate(read_text(path, MAX_LIST_BYTES).splitlines(), start=1):
         if not (name := text.strip().strip('"')) or name.startswith("#"):
             continue
-        if (image := folder.find_image(name, path, split, anywhere=True)) is None:
+        # PaddleDetection adds the annotation's path to the row.
+        if (image := folder.find_image(name, path, split) or folder.find_image(name.split()[0], path, split)) is None:
             listing.problems.append(Problem(UNREADABLE, path, f"there is no image {name!r}", line))
         elif image in seen:
             listing.problems.append(Problem("images listed twice, used once", path, name, line))

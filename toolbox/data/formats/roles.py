@@ -1,7 +1,9 @@
 """What a name says that a split is for."""
 
+import os
 import re
 from functools import lru_cache
+from pathlib import Path
 
 _ROLES = {
     "train": "train",
@@ -23,12 +25,26 @@ def role_of(name: str) -> str | None:
 
     The last word that is one of them decides.
     """
-    words = re.findall("[a-z]+", re.sub("train.?val(id)?\\b", "trainval", name.lower()))
-    roles = (_ROLES.get(re.sub("(set|data|images)$", "", word)) for word in reversed(words))
+    if name.lower() in ("eval", "evaluation", "dev"):
+        return "val"
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    words = re.findall("[a-z]+", re.sub("train.?val(id)?(?![a-z])", "trainval", spaced))
+    roles = (_ROLES.get(re.sub("(set|data|images|imgs|labels)$", "", word)) for word in reversed(words))
     return next(filter(None, roles), None)
 
 
-def split_of(folder: str) -> str:
-    """The split that a folder, given relative to the data set, belongs to. Its name keeps an edition's year."""
-    part = next((part for part in reversed(re.split(r"[\\/]", folder)) if role_of(part)), None)
-    return UNSPLIT if part is None else part if re.search(r"\d{4}$", part) else str(role_of(part))
+def split_of(root: Path, folder: Path) -> str:
+    """The split that a folder under `root` belongs to. Its name keeps an edition's year.
+
+    The outermost name with a rival beside it decides, since a class may be called `train` or `test_tube` too.
+    """
+    named = [path for path in (folder, *folder.parents) if root in path.parents and role_of(path.name)]
+    if not named:
+        return UNSPLIT
+    name = next(filter(_has_rival, reversed(named)), named[0]).name if len(named) > 1 else named[0].name
+    return name if re.search(r"\d{4}$", name) else str(role_of(name))
+
+
+def _has_rival(folder: Path) -> bool:
+    roles = (role_of(entry.name) for entry in os.scandir(folder.parent) if entry.is_dir())
+    return not set(roles) <= {None, role_of(folder.name)}

@@ -9,12 +9,11 @@ from typing import Any
 
 from toolbox.data.formats import per_image
 from toolbox.data.formats.builder import IndexBuilder, Readers
-from toolbox.data.formats.folder import ORPHAN, Folder, folder_of
+from toolbox.data.formats.folder import Folder
+from toolbox.data.formats.pairing import pair
 from toolbox.data.formats.parsing import MAX_SMALL_BYTES, number, xml_children
-from toolbox.data.formats.roles import role_of
-from toolbox.errors import FileError
+from toolbox.data.formats.walking import folder_of
 from toolbox.registry import FORMATS
-from toolbox.structures.problems import Problem
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -34,12 +33,14 @@ class VOC:
         files = per_image.recognised(folder.describing(".xml"), _is_voc, folder)
         if not files:
             return {}
-        pairs, problems = _pair(folder, files)
-        if lists := _image_sets(folder):
-            listings = {name: per_image.from_list(folder, file, "") for name, file in lists.items()}
+        folder.include(os.path.join(folder_of(folder.base), "ImageSets") if folder_of(files[0]) == folder.base else "")
+        folder.assume_images(files)
+        pairs, problems = pair(folder, files, _image_name)
+        if lists := _image_sets(folder) or per_image.split_lists(folder):
+            listings = {name: per_image.from_lists(folder, paths, "") for name, paths in lists.items()}
             listings = per_image.share_out(listings, [*problems, *per_image.unlisted(listings, pairs)])
         else:
-            listings = per_image.by_folders(folder, pairs, problems)
+            listings = per_image.by_folders(folder, pairs, problems, self.unlabelled)
 
         def expected(image: str) -> str:
             return os.path.join(folder_of(files[0]), f"{Path(image).stem}.xml")
@@ -74,35 +75,16 @@ def _is_voc(ends: bytes) -> bool:
     return re.search(rb"<(\w+:)?annotation[\s>/]", ends.lower()) is not None and b"<annotations" not in ends
 
 
-def _pair(folder: Folder, files: list[str]) -> tuple[dict[str, str], list[Problem]]:
-    """By stem, since renaming files leaves `<filename>` stale; and by `<filename>` where no stem matches."""
-    pairs, problems = folder.pair(files)
-    left = []
-    for problem in problems:
-        image = _named_image(folder, problem.file) if problem.kind == ORPHAN else None
-        if image and image not in pairs:
-            pairs[image] = problem.file
-        else:
-            left.append(problem)
-    return pairs, left
+def _image_name(file: str) -> str | None:
+    names = [child.text for child in xml_children(file, MAX_SMALL_BYTES) if child.tag == "filename" and child.text]
+    return names[0].strip() if names else None
 
 
-def _named_image(folder: Folder, file: str) -> str | None:
-    try:
-        names = [child.text for child in xml_children(file, MAX_SMALL_BYTES) if child.tag == "filename"]
-    except FileError:
-        return None
-    return folder.find_image(names[0].strip(), file) if names and names[0] else None
-
-
-def _image_sets(folder: Folder) -> dict[str, str]:
+def _image_sets(folder: Folder) -> dict[str, list[str]]:
     lists = {}
     for file in folder.describing(".txt"):
-        parts = Path(folder.relative(folder_of(file))).parts if "imagesets" in file.lower() else ()
-        lower, name = [part.lower() for part in parts], Path(file).stem
-        # Lists such as cat_train.txt serve the classification task.
-        if (lower[-2:] == ["imagesets", "main"] or lower[-1:] == ["imagesets"]) and not ("_" in name and role_of(name)):
-            above = parts[: lower.index("imagesets")]
-            prefix = above[-1].removeprefix("VOC") + "/" if above else ""
-            lists[prefix + name] = file
+        parts = folder.parts(folder_of(file))
+        if (parts[-2:] == ("imagesets", "main") or parts[-1:] == ("imagesets",)) and not per_image.is_class_list(file):
+            above = parts[: parts.index("imagesets")]
+            lists[(above[-1].removeprefix("voc") + "/" if above else "") + Path(file).stem] = [file]
     return lists

@@ -3,22 +3,25 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 from toolbox.data.formats import per_image
 from toolbox.data.formats.builder import IndexBuilder, Readers
-from toolbox.data.formats.folder import ORPHAN, Folder, folder_of
+from toolbox.data.formats.folder import Folder
+from toolbox.data.formats.pairing import ORPHAN, pair
 from toolbox.data.formats.parsing import number, peek, read_text
 from toolbox.data.formats.roles import role_of
+from toolbox.data.formats.walking import folder_of, is_within
 from toolbox.data.formats.yolo_layout import NAME_FILES, Layout, read_layout
 from toolbox.data.images import KNOWN_EXTENSIONS
 from toolbox.registry import FORMATS
 from toolbox.structures.index import Index
 from toolbox.structures.problems import Problem
 
-_ROW = re.compile(rb"^\W*\d[\d.,eE+]*([\s,;]+[-+\d.,eE]+){4}", re.MULTILINE)
+_ROW = re.compile(rb"^\W*\d[\d.,eE+]*([ \t,;]+[-+\d.,eE]+){4}", re.MULTILINE)
 _LARGEST_FRACTION = 2.0
 """A larger value is no overshoot, but pixels."""
 _MOSTLY_MISSING = 20
@@ -42,11 +45,15 @@ class YOLO:
         if not (layout.names and layout.entries) and not _hold_rows(labels):
             return {}
         folder.assume_images(labels)
-        pairs, problems = folder.pair(labels)
+        pairs, problems = pair(folder, labels)
         problems = [problem for problem in problems if problem.kind != ORPHAN or _ROW.search(peek(problem.file))]
+        problems += [*layout.problems, *_borrowed_names(layout, set(map(folder_of, pairs.values())))]
         if not layout.names:
-            problems.append(Problem("class names not found, so classes are numbered", folder.base, "add classes.txt or data.yaml"))
-        listings = per_image.by_folders(folder, pairs, problems)
+            problems.append(
+                Problem("class names not found, so classes are numbered", folder.base, "add classes.txt or data.yaml")
+            )
+        listings = per_image.by_folders(folder, pairs, problems, self.unlabelled)
+        layout.entries = layout.entries or per_image.split_lists(folder)
         if any(layout.entries.values()):
             listings = _described(folder, layout, listings)
             listings = per_image.share_out(listings, [*problems, *per_image.unlisted(listings, pairs)])
@@ -106,9 +113,14 @@ def _described(folder: Folder, layout: Layout, found: dict[str, per_image.Listin
         if parts:
             images = [image for part in parts for image in part.images]
             listings[role] = per_image.Listing(images, [problem for part in parts for problem in part.problems])
-    lost = [role for role in layout.entries if role not in listings]
-    kind = "splits that are described but not found"
-    return per_image.share_out(listings, [Problem(kind, next(iter(layout.names)), role) for role in lost])
+    return listings
+
+
+def _borrowed_names(layout: Layout, label_folders: set[str]) -> Iterator[Problem]:
+    for place in sorted(label_folders) if layout.names else ():
+        home = folder_of(file := layout.names_for(place)[0])
+        if not is_within(place, home) and any(is_within(other, home) for other in label_folders):
+            yield Problem("labels without class names of their own, given another folder's", place, file)
 
 
 def _expected(image: str) -> str:

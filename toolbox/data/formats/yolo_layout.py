@@ -2,17 +2,20 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from toolbox.data.formats.folder import Folder, folder_of
-from toolbox.data.formats.parsing import MAX_YAML_BYTES, peek, read_lines, read_yaml
+from toolbox.data.formats.folder import Folder
+from toolbox.data.formats.parsing import MAX_YAML_BYTES, peek, read_lines, read_text, read_yaml
 from toolbox.data.formats.roles import role_of
+from toolbox.data.formats.walking import folder_of
 from toolbox.errors import FileError, UserError, listing
+from toolbox.structures.problems import Problem
 
-NAME_FILES = ("classes.txt", "labels.txt", "obj_names.txt", "names.txt")
+NAME_FILES = ("classes.txt", "labels.txt", "obj_names.txt", "names.txt", "class_names.txt")
 
 
 @dataclass
@@ -22,6 +25,7 @@ class Layout:
     entries: dict[str, list[str]] = field(default_factory=dict)
     """For each split, its folders of images and its lists. Empty where the description names none that exists."""
     has_key_points: bool = False
+    problems: list[Problem] = field(default_factory=list)
 
     def names_for(self, label_folder: str) -> tuple[str, dict[int, str]]:
         """The list of classes nearest to a folder of labels, and its file. LabelImg leaves one in each folder."""
@@ -43,10 +47,9 @@ def read_layout(folder: Folder) -> Layout:
         name_files = [folder.file]
     if not layouts:
         return _from_darknet(folder, name_files)
-    depth = min(file.count(os.sep) for file in layouts)
-    (first, layout), *others = (pair for pair in layouts.items() if pair[0].count(os.sep) == depth)
+    (first, layout), *others = sorted(layouts.items(), key=lambda pair: pair[0].count(os.sep))
     for file, other in others:
-        if (other.entries, [*other.names.values()]) != (layout.entries, [*layout.names.values()]):
+        if [*other.names.values()] != [*layout.names.values()] or other.entries not in ({}, layout.entries):
             raise UserError(f"{first} and {file} describe different data. Give the one to use as the data set.")
     if folder.file is None:
         for file in name_files:
@@ -83,13 +86,16 @@ def _from_yaml(file: str) -> Layout | None:
     if content.get("nc") not in (None, "", str(len(numbered))):
         raise FileError(file, f"`nc` does not match the {len(numbered)} names: {listing(numbered.values())}. Mend one")
     root = content.get("path") if isinstance(content.get("path"), str) else ""
-    entries = {
-        str(role_of(key)): [path for item in _texts(value) for path in _locate(item, Path(file).parent, root)]
-        for key, value in content.items()
-        if key.isalpha() and role_of(key) and any(_texts(value))
-    }
+    written = {str(role_of(key)): _texts(value) for key, value in content.items() if key.isalpha() and role_of(key)}
+    found = {item: next(_locate(item, Path(file).parent, root), None) for items in written.values() for item in items}
+    # Two paths of another machine that end alike are not one folder here.
+    meanings = Counter({(os.path.normpath(item), path): path for item, path in found.items()}.values())
+    found = {item: path for item, path in found.items() if meanings[path] == 1}
+    entries = {role: list(filter(None, map(found.get, items))) for role, items in written.items() if items}
+    kind = "paths that lead nowhere (a split with none left is looked for by its name)"
+    lost = [Problem(kind, file, item) for items in written.values() for item in items if not found.get(item)]
     classes = dict(sorted((int(key), name.strip()) for key, name in numbered.items()))
-    return Layout({file: classes}, entries, "kpt_shape" in content)
+    return Layout({file: classes}, entries, "kpt_shape" in content, lost)
 
 
 def _texts(value: Any) -> list[str]:
@@ -106,12 +112,11 @@ def _from_darknet(folder: Folder, name_files: list[str]) -> Layout:
             str(role_of(key)): paths for key, paths in found.items() if key.isalpha() and role_of(key) and paths
         }
         name_files = found.get("names") or name_files
-    for file in [] if entries else folder.files(".txt"):
-        name = file.rpartition(os.sep)[2][:-4]
-        is_list = name.isalpha() and role_of(name) and re.search(rb"\.[a-z]{3,4}\b", peek(file).lower())
-        if is_list:
-            entries.setdefault(str(role_of(name)), []).append(file)
-    return Layout({file: _read_names(file) for file in name_files}, entries)
+    # Blank lines between all the names are just spacing. Between some, they may stand for a number.
+    gaps = {file: re.findall(r"\n\s*\n", "\n".join(read_text(file).strip().splitlines())) for file in name_files}
+    names = {file: _read_names(file) for file in name_files}
+    kind = "blank lines among class names, which are not counted as classes"
+    return Layout(names, entries, False, [Problem(kind, f) for f in names if 0 < len(gaps[f]) < len(names[f]) - 1])
 
 
 def _locate(written: str, home: Path, root: Any = "") -> Iterator[str]:
@@ -123,5 +128,7 @@ def _locate(written: str, home: Path, root: Any = "") -> Iterator[str]:
     endings = [home.joinpath(*parts[start:]) for start in range(last + 1)]
     is_roboflow = written.startswith("..") and not root
     places = [*endings, home / path] if is_roboflow else [home / path.expanduser(), *endings]
+    if home.name.lower() in ("cfg", "config", "configs"):
+        places += [home.parent / ending.relative_to(home) for ending in endings]
     if found := next((place for place in places if os.path.exists(place)), None):
         yield os.path.normpath(found)
