@@ -4,6 +4,7 @@ from toolbox.engine.hooks.averaging import EMAHook, NormAverageHook
 from toolbox.engine.hooks.base import Hook, Runner
 from toolbox.engine.hooks.divergence import DivergenceHook
 from toolbox.engine.hooks.evaluating import EvalHook
+from toolbox.engine.hooks.heap import HeapHook
 from toolbox.engine.hooks.logging import LogHook
 from toolbox.engine.hooks.results import ResultsHook
 from toolbox.engine.hooks.saving import CheckpointHook
@@ -14,6 +15,7 @@ __all__ = [
     "DivergenceHook",
     "EMAHook",
     "EvalHook",
+    "HeapHook",
     "Hook",
     "LogHook",
     "MomentumHook",

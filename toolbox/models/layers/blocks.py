@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from mmcv.cnn import ConvModule
 from torch import Tensor, nn
+
+from toolbox.models.layers.unit import ConvUnit
 
 Activation = Literal["SiLU", "ReLU", "LeakyReLU", "Hardswish", "Mish"]
 
@@ -28,10 +29,10 @@ class Blocks:
         """`full` is the count at depth 1."""
         return max(1, round(full * self.depth))
 
-    def conv(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> ConvModule:
+    def conv(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> ConvUnit:
         """Convolution, BatchNorm and the activation."""
         norm = {"type": "BN", "eps": 1e-3, "momentum": 0.03}
-        unit = ConvModule(inputs, outputs, kernel, stride, kernel // 2, groups=groups, norm_cfg=norm)
+        unit = ConvUnit(inputs, outputs, kernel, stride, kernel // 2, groups=groups, norm_cfg=norm)
         unit.conv.reset_parameters()  # the recipes expect torch's initial weights, not mmcv's wider ones
         slope = {"negative_slope": 0.1} if self.activation == "LeakyReLU" else {}
         # In place, SiLU is slower: autograd has to copy its input first.

@@ -1,0 +1,32 @@
+import copy
+
+import pytest
+import torch
+from mmcv.cnn import ConvModule
+
+from toolbox.models.layers import unit as module
+from toolbox.models.layers.blocks import Blocks
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+@pytest.mark.parametrize(("kernel", "stride", "groups"), [(1, 1, 1), (1, 2, 1), (3, 1, 1), (3, 2, 1), (3, 2, 6)])
+def test_the_lean_unit_equals_autograd(monkeypatch, request, kernel, stride, groups, layout, threads):
+    monkeypatch.setattr(module, "_SLOW_WEIGHT_GRADIENTS", True)
+    monkeypatch.setattr(module, "_is_worth_unfolding", lambda conv, _: conv.groups == 1)
+    monkeypatch.setattr(module, "_CHUNK", 100)
+    request.addfinalizer(lambda: torch.set_num_threads(1))
+    torch.set_num_threads(threads)
+    torch.manual_seed(0)
+    lean = Blocks().conv(6, 6, kernel, stride, groups).to(memory_format=layout)
+    lean.bn.weight.data, lean.bn.bias.data = torch.tensor([1, -2, 0.01, 0, -1e-20, 3]), torch.randn(6)
+    plain, results = copy.deepcopy(lean), []
+    x = torch.randn(4, 6, 9, 14).to(memory_format=layout).requires_grad_()
+    for unit, output in ((lean, lean(x)), (plain, ConvModule.forward(plain, x))):
+        gradients = torch.autograd.grad(output.sin().sum(), [x, *unit.parameters()])
+        results.append([output, *gradients, *unit.buffers()])
+    assert "Lean" in type(results[0][0].grad_fn).__name__
+    for position, (ours, expected) in enumerate(zip(*results, strict=True)):
+        # The scale's gradient in the two dead channels rests on outputs that differ by only 1e-5.
+        tolerance = torch.tensor([1e-4, 1e-4, 1e-4, 1e-2, 1e-2, 1e-4]) if position == 3 else 1e-4
+        assert ((ours - expected).abs() <= tolerance * expected.abs().max()).all()

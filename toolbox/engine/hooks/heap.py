@@ -1,0 +1,36 @@
+"""Keeping freed memory for the next step, when training on a CPU under glibc."""
+
+import ctypes
+import platform
+from typing import Any
+
+from toolbox.engine.hooks.base import Hook, Runner
+from toolbox.structures.batch import Batch
+
+_TRIM_THRESHOLD, _MMAP_MAX = -1, -4
+_DEFAULT_MMAP_MAX = 65536
+
+
+class HeapHook(Hook):
+    """By default glibc hands each large tensor back to the system, and the next step pays to have it zeroed again."""
+
+    def __init__(self) -> None:
+        self.libc: Any = None
+        self.size = ""
+
+    def before_run(self, runner: Runner) -> None:
+        if runner.process.device == "cpu" and platform.libc_ver()[0] == "glibc":
+            self.libc = ctypes.CDLL(None)
+            self.libc.mallopt(_MMAP_MAX, 0)
+            self.libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+
+    def before_train_iter(self, runner: Runner, data_batch: Batch, **_: Any) -> None:
+        if self.libc and data_batch.size != self.size:  # what was freed no longer fits what is asked for
+            self.size = data_batch.size
+            self.libc.malloc_trim(0)
+
+    def close(self, runner: Runner) -> None:
+        if self.libc:
+            self.libc.mallopt(_MMAP_MAX, _DEFAULT_MMAP_MAX)
+            self.libc.mallopt(_TRIM_THRESHOLD, 2**26)
+            self.libc.malloc_trim(0)
