@@ -26,6 +26,7 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     command("check-data", _check_data, _add_checking, _add_overrides, _add_plugins)
     command("browse-data", _browse_data, _add_config, _add_browsing)
     command("download-data", _download_data, _add_downloading)
+    command("profile-step", _profile_step, _add_config, _add_profiling, _add_device)
     command("print-config", _print_config, _add_config)
     if arguments and arguments[0] in commands.choices:  # so that an optional CKPT may follow the options
         return vars(commands.choices[arguments[0]].parse_intermixed_args(arguments[1:]))
@@ -112,6 +113,11 @@ def _add_downloading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mirror", metavar="URL", help="another server that has the archives under the same names")
 
 
+def _add_profiling(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--load-from", metavar="CKPT", help="start from these weights: a path or URL")
+    parser.add_argument("--steps", type=int, default=10, metavar="N", help="how many steps to time (default: 10)")
+
+
 def _overrides(cfg_options: list[str]) -> dict[str, Any]:
     from toolbox.config.overrides import parse_overrides
 
@@ -161,6 +167,13 @@ def _download_data(**options: Any) -> None:
     from toolbox.apis.downloading import download_data
 
     download_data(**options)
+
+
+def _profile_step(cfg_options: list[str], **options: Any) -> None:
+    """Show where a training step's time goes, and which setting would help."""
+    from toolbox.apis.profiling import profile_step
+
+    profile_step(overrides=_overrides(cfg_options), **options)
 
 
 def _print_config(config: str, data: list[str] | None, cfg_options: list[str]) -> None:

@@ -110,7 +110,7 @@ class ImageData:
         self.default_metrics = ["coco", "voc"] if "voc" in self.formats else ["coco"]
         self.indexes: dict[str, Index] = {}
         self.problems: list[Problem] = []
-        self.has_deep_images = False
+        self.has_deep_images = self.is_cached = False
 
     def load(self, *roles: str) -> None:
         """Read and check `train`, and any of `val` and `test`, into `indexes` and `problems`."""
@@ -197,6 +197,7 @@ class ImageData:
     def train_loader(self, schedule: Schedule, start: int, seed: int, process: Process) -> "Loader":
         """This rank's batches from iteration `start` to the end of the run."""
         samples = self.samples("train", augmented=True, seed=seed, cached=True)
+        self.is_cached = samples.cache is not None
         shape = (len(samples), self.batch_size, self.sizes, self.size_period)
         sampler = TrainSampler(*shape, schedule, seed, process.rank, process.world_size, start)
         return self._loader(samples, sampler, process)
