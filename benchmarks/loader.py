@@ -5,6 +5,7 @@ import statistics
 import cv2
 import torch
 from measuring import DATA, hardware, interleave, ratio
+from torch.utils.data import default_collate
 from yolox.data import CocoDataset, MosaicDetection, TrainTransform
 
 from toolbox.config import load_config
@@ -27,18 +28,21 @@ def main() -> None:
     data.load("train")
     batches = iter(data.train_loader(Schedule(1, 10**6), 0, 0, Process()))
 
-    # The original is timed without stacking its samples into a batch, and ours with.
+    def their_batch(number: int) -> list[object]:
+        return [original[(number * BATCH + i) % len(images)][:2] for i in range(BATCH)]
+
     times = interleave(
         {
-            "original": lambda _: sum(len(original[i % len(images)]) for i in range(BATCH * BATCHES)),
-            "detbox": lambda _: sum(len(next(batches)) for _ in range(BATCHES)),
+            "original, samples alone": lambda _: sum(len(their_batch(i)) for i in range(BATCHES)),
+            "original, batches": lambda _: sum(len(default_collate(their_batch(i))) for i in range(BATCHES)),
+            "detbox, batches": lambda _: sum(len(next(batches)) for _ in range(BATCHES)),
         },
         rounds=9,
     )
     print(hardware())
     for name, seconds in times.items():
-        print(f"{name}: {statistics.median(seconds) / (BATCH * BATCHES) * 1000:.1f} ms a sample")
-    print(f"speed-up: {ratio(times['original'], times['detbox'])}")
+        milliseconds = statistics.median(seconds) / (BATCH * BATCHES) * 1000
+        print(f"{name}: {milliseconds:.1f} ms a sample; {ratio(seconds, times['detbox, batches'])} times detbox's")
 
 
 if __name__ == "__main__":

@@ -138,7 +138,7 @@ def test_a_helper_variable_works_in_its_file_and_cannot_be_overridden():
         ("model.head.assigner.rul", "Did you mean 'rule'"),
         ("optimizer.momentum", "optimizer.momentum is not a setting"),
         ("data.train.pipeline.mosaic.probability", "Choose from: prob"),
-        ("data.input_size.widht", "its parent is 416"),
+        ("data.input_size.widht", "Did you mean 'width'"),
         ("data.batch_size", "data.batch_size is not a setting"),
         ("evaluation.intervall", "Did you mean 'interval'"),
         ("lr", "'lr' is not a setting"),
@@ -156,3 +156,8 @@ def test_a_config_keeps_its_classes_unless_another_data_set_replaces_its_own(log
     assert load_config(name, data="./d").data.classes == ("a",)
     assert "classes" not in load_config(name, data="other").data
     assert len(logged) == 1
+
+
+def test_a_size_can_be_given_one_side_at_a_time():
+    cfg = load_config(NANO, {"data.input_size.width": 320, "data.input_size.height": 96})
+    assert cfg.data.input_size == {"width": 320, "height": 96}

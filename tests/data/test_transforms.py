@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -133,6 +134,16 @@ def test_hsv_shifts_stay_within_their_limits(seed):
     assert hue <= 7 or hue >= 177
     assert 120 <= saturation <= 180
     assert value >= 210
+
+
+@pytest.mark.parametrize("shifts", [(5, -30, 30), (-5, 30, -30), (75, 0, 0)])
+def test_a_colour_shift_wraps_hue_and_clips_the_rest(shifts):
+    pixels = np.random.default_rng(0).integers(0, 256, (32, 99, 3), np.uint8)
+    hsv = cv2.cvtColor(pixels, cv2.COLOR_BGR2HSV).astype(int) + shifts
+    hsv[..., 0] %= 180
+    expected = cv2.cvtColor(hsv.clip(0, 255).astype(np.uint8), cv2.COLOR_HSV2BGR)
+    difference = cv2.absdiff(paint(replace(Sample.of(Pixels(pixels)).plan, colours=(shifts,))), expected)
+    assert (difference > 1).mean() < 0.03  # a hue that is halfway between two may round the other way
 
 
 def test_the_last_phase_keeps_only_colour_flip_and_letterbox():

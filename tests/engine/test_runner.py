@@ -142,3 +142,12 @@ def test_a_seed_repeats_a_run_and_another_does_not(shapes):
     first, again, other = (saved(run.checkpoint)["weights"] for run in runs)
     assert same_tensors(first, again)
     assert not same_tensors(first, other)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_trains_and_evaluates_like_fp32(shapes, precision):
+    options = {"runner.max_epochs": 1, "optimizer.lr": 1e-6}
+    full, mixed = (results(train(shapes, options | {"precision": p}).work_dir)[0] for p in ("fp32", precision))
+    assert float(mixed["loss"]) != float(full["loss"])
+    assert float(mixed["loss"]) == pytest.approx(float(full["loss"]), rel=0.1)
+    assert mixed["mAP"]

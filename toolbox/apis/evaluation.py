@@ -79,6 +79,10 @@ def _evaluate(
             scorer = Scorer(index, data.default_metrics, settings.get("metric"), settings.get("backend", "hotcoco"))
         source = Path(str(detections))
         found = _detect(cfg, saved, checkpoint, data, split, process) if saved else read_results(source, index)
+        if not saved and len(found) < len(index) / 2:
+            log.warning(
+                f"{source} covers only {len(found)} of the split's {len(index)} images. The rest count as missed."
+            )
         return on_main(partial(_report, cfg, scorer, found, None if saved else source))
 
 

@@ -101,7 +101,5 @@ def _set(node: Any, keys: list[str], value: Any, full_key: str) -> Any:
             items.append(None)
         items[int(key)] = _set(items[int(key)], rest, value, full_key)
         return items
-    if node is not None and not isinstance(node, Mapping):
-        raise UserError(f"{full_key} cannot be set, because its parent is {node!r}. Set the parent to a dict.")
-    node = node or {}
+    node = node if isinstance(node, Mapping) else {}  # as when a size of 640 is given a width and a height
     return {**node, key: _set(node.get(key), rest, value, full_key)} if rest else merge(node, {key: value})

@@ -20,18 +20,16 @@ def paint(plan: Plan, out: np.ndarray | None = None) -> np.ndarray:
         other = np.empty_like(canvas)
         _paint_group(group, other)
         cv2.addWeighted(canvas, 1 - plan.blend, other, plan.blend, 0, dst=canvas)
-    for table in plan.colours:
-        _recolour(canvas, table)
+    for shifts in plan.colours:
+        _recolour(canvas, *shifts)
     return canvas
 
 
-def _recolour(canvas: np.ndarray, table: np.ndarray) -> None:
-    # Separate planes are twice as fast as one three-channel look-up, and some need none.
-    planes = cv2.split(cv2.cvtColor(canvas, cv2.COLOR_BGR2HSV, dst=canvas))
-    for plane, column, used in zip(planes, np.ascontiguousarray(table.T), (180, 256, 256), strict=True):
-        if (column[:used] != np.arange(used)).any():
-            cv2.LUT(plane, column, dst=plane)
-    cv2.cvtColor(cv2.merge(planes, dst=canvas), cv2.COLOR_HSV2BGR, dst=canvas)
+def _recolour(canvas: np.ndarray, hue: int, saturation: int, value: int) -> None:
+    # OpenCV wraps a hue above 180, but a byte cannot go below 0. Swapping red and blue reverses the circle instead.
+    there, back = (cv2.COLOR_BGR2HSV, cv2.COLOR_HSV2BGR) if hue >= 0 else (cv2.COLOR_RGB2HSV, cv2.COLOR_HSV2RGB)
+    shift = np.column_stack([np.eye(3), (abs(hue), saturation, value)])
+    cv2.cvtColor(cv2.transform(cv2.cvtColor(canvas, there), shift), back, dst=canvas)
 
 
 def _paint_group(group: Group, canvas: np.ndarray) -> None:
@@ -55,7 +53,7 @@ def _paint_layer(layer: Layer, canvas: np.ndarray) -> None:
     pixels = layer.source.read()
     held = Size(pixels.shape[1], pixels.shape[0])
     scale_x, scale_y = held.width / layer.source.size.width, held.height / layer.source.size.height
-    clip = bounds(corners(layer.clip, placement(scale_x, scale_y)))
+    clip = (layer.clip[0] * scale_x, layer.clip[1] * scale_y, layer.clip[2] * scale_x, layer.clip[3] * scale_y)
     x0, y0, x1, y1 = crop = _whole_pixels(clip, held, inset=_TOLERANCE)
     pixels = pixels[y0:y1, x0:x1]
     upright = is_axis_aligned(layer.matrix)

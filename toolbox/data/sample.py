@@ -1,13 +1,13 @@
 """What a transform works on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from toolbox.data.painting import paint
 from toolbox.structures.detections import ImageMeta
-from toolbox.structures.geometry import Size, box_sides, clip_boxes, placement, transform_boxes
+from toolbox.structures.geometry import Size, clip_boxes, placement, transform_boxes
 from toolbox.structures.plan import Pixels, Plan, Source
 
 
@@ -25,9 +25,9 @@ class Sample:
     is_mosaic: bool = False
 
     @classmethod
-    def of(cls, source: Source, position: int = 0, file: str = "") -> "Sample":
+    def of(cls, source: Source) -> "Sample":
         """An untransformed image, as yet without objects."""
-        return cls(Plan.of(source), ImageMeta(position, file, source.size, placement(1, 1)))
+        return cls(Plan.of(source), ImageMeta(0, "", source.size, placement(1, 1)))
 
     @property
     def size(self) -> Size:
@@ -58,13 +58,15 @@ class Sample:
         while (plan := self.plan.warped(pixel_matrix, size)) is None:
             self.flatten()
         self.plan = plan
-        self.meta = replace(self.meta, matrix=matrix @ self.meta.matrix)
-        self.boxes = clip_boxes(transform_boxes(self.boxes, matrix), size)
-        self.keep(box_sides(self.boxes).min(axis=1) > 0)
+        self.meta = ImageMeta(self.meta.position, self.meta.file, self.meta.size, matrix @ self.meta.matrix)
+        self.boxes = boxes = clip_boxes(transform_boxes(self.boxes, matrix), size)
+        self.keep((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1]))
 
     def keep(self, mask: np.ndarray) -> None:
         """Keep the objects that `mask` selects."""
-        self.boxes, self.labels, self.ignore = self.boxes[mask], self.labels[mask], self.ignore[mask]
+        rows = np.flatnonzero(mask)
+        if len(rows) < len(self.boxes):
+            self.boxes, self.labels, self.ignore = self.boxes.take(rows, 0), self.labels[rows], self.ignore[rows]
 
     def add_objects(self, others: Sequence["Sample"]) -> None:
         samples = [self, *others]

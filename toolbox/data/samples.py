@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,8 +13,10 @@ from toolbox.data.pipeline import Pipeline
 from toolbox.data.sample import Context, Sample
 from toolbox.data.sampler import TRANSFORM_STREAM, Draw
 from toolbox.errors import UserError
-from toolbox.structures.geometry import Size, box_sides, clip_boxes
+from toolbox.structures.detections import ImageMeta
+from toolbox.structures.geometry import Size, box_sides, placement
 from toolbox.structures.index import Index
+from toolbox.structures.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,12 @@ class Samples:
         intensity_range: Sequence[float] | None = None,
     ) -> None:
         """`ignore` marks the objects of `index` that are neither learnt nor treated as background."""
-        self.index, self.ignore, self.pipeline, self.seed, self.cache = index, ignore, pipeline, seed, cache
-        self.intensity_range = intensity_range
-        self.with_objects = np.unique(index.images[~ignore])
+        boxes = index.boxes.clip(0, np.tile(index.sizes, 2)[index.images]).astype(np.float32)
+        kept = box_sides(boxes).min(axis=1) > 0
+        self.index, self.ignore = replace(index, boxes=boxes).keep_objects(kept), ignore[kept]
+        self.starts = np.searchsorted(self.index.images, np.arange(len(index) + 1))
+        self.with_objects = np.unique(self.index.images[~self.ignore])
+        self.pipeline, self.seed, self.cache, self.intensity_range = pipeline, seed, cache, intensity_range
 
     def __len__(self) -> int:
         return len(self.index)
@@ -64,12 +69,11 @@ class Samples:
 
     def source(self, image: int) -> Sample:
         """One image as it was annotated, with its boxes clipped and those without area left out."""
-        file, size, rows = str(self.index.files[image]), self.index.size(image), self.index.rows(image)
-        sample = Sample.of(ImageFile(size, partial(self._pixels, image)), image, file)
-        sample.boxes = clip_boxes(self.index.boxes[rows].astype(np.float32), size)
-        sample.labels, sample.ignore = self.index.labels[rows], self.ignore[rows]
-        sample.keep(box_sides(sample.boxes).min(axis=1) > 0)
-        return sample
+        size, rows = self.index.size(image), slice(self.starts[image], self.starts[image + 1])
+        meta = ImageMeta(image, str(self.index.files[image]), size, placement(1, 1))
+        objects = (column[rows].copy() for column in (self.index.boxes, self.index.labels, self.ignore))
+        boxes, labels, ignore = objects  # copies, since a transform may edit them in place
+        return Sample(Plan.of(ImageFile(size, partial(self._pixels, image))), meta, boxes, labels, ignore)
 
     def _pixels(self, image: int) -> np.ndarray:
         return read_image(self.index.files[image], self.intensity_range) if self.cache is None else self.cache[image]

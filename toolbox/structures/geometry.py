@@ -50,10 +50,11 @@ def is_axis_aligned(matrix: np.ndarray) -> bool:
 
 def transform_boxes(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """The bounding boxes of the moved corners. boxes: (N, 4)."""
-    linear = matrix[:2, :2].T
-    centres = (boxes[:, :2] + boxes[:, 2:]) @ linear / 2 + matrix[:2, 2]
-    halves = (boxes[:, 2:] - boxes[:, :2]) @ np.abs(linear) / 2
-    return np.concatenate([centres - halves, centres + halves], axis=1).astype(boxes.dtype)
+    (a, b, x), (c, d, y), _ = matrix.tolist()
+    # A positive factor takes the low edge to the low edge, and a negative one to the high edge.
+    (ap, bp, cp, dp), (an, bn, cn, dn) = [max(v, 0) for v in (a, b, c, d)], [min(v, 0) for v in (a, b, c, d)]
+    linear = np.array([[ap, cp, an, cn], [bp, dp, bn, dn], [an, cn, ap, cp], [bn, dn, bp, dp]])
+    return (boxes @ linear + (x, y, x, y)).astype(boxes.dtype)
 
 
 def corners(box: Rectangle, matrix: np.ndarray) -> list[tuple[float, float]]:

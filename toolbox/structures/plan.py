@@ -4,7 +4,7 @@ Geometric transforms only compose matrices here. `toolbox.data.painting` then wa
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -76,8 +76,8 @@ class Plan:
     """One group, or two that are blended."""
     blend: float = 0.5
     """The weight of the second group."""
-    colours: tuple[np.ndarray, ...] = ()
-    """(256, 3) uint8 look-up tables for OpenCV's 8-bit hue, saturation and value, applied last."""
+    colours: tuple[tuple[int, int, int], ...] = ()
+    """Shifts of OpenCV's 8-bit hue, saturation and value, applied last. Hue wraps, and the others clip."""
 
     @classmethod
     def of(cls, source: Source) -> "Plan":
@@ -99,7 +99,7 @@ class Plan:
                 return None
             groups = tuple(Group(tuple(layer.cut(self.size) for layer in group.layers)) for group in groups)
         moved = (Group(tuple(layer.moved(matrix) for layer in group.layers), group.fill) for group in groups)
-        return replace(self, size=size, groups=tuple(moved))
+        return Plan(size, tuple(moved), self.blend, self.colours)
 
     @staticmethod
     def _can_cut(group: Group) -> bool:

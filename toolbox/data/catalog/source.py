@@ -1,5 +1,6 @@
 """One data set on disk: its format, and each of its splits read and held to its images."""
 
+import inspect
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from toolbox.data.catalog.splitting import default_splits
 from toolbox.data.formats.builder import UNREADABLE, Readers
 from toolbox.data.formats.folder import Folder
 from toolbox.errors import UserError, listing, suggest
-from toolbox.files import absolute
+from toolbox.files import absolute, signature
 from toolbox.registry import FORMATS, Spec
 from toolbox.structures.index import Index
 from toolbox.structures.problems import Problem
@@ -50,9 +51,11 @@ class Reading:
         self.spec, self.folder, self.exif, self.wrong_size = spec, folder, exif, wrong_size
         self.format = str(spec.get("type"))
         self.root = folder.file or folder.base
-        self.readers: Readers = FORMATS.build(spec, "format").splits(folder)
+        reader = FORMATS.build(spec, "format")
+        self.readers: Readers = reader.splits(folder)
         self.defaults = default_splits(self.readers)
-        self._fingerprint = cache(folder.fingerprint)
+        # A plugin's reader may be edited between runs, as the data may.
+        self._fingerprint = cache(lambda: f"{folder.fingerprint()} {signature(inspect.getfile(type(reader)))}")
         self._splits: dict[tuple[str, bool], Split] = {}
 
     def annotations(self, name: str) -> Index:

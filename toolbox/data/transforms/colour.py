@@ -1,8 +1,9 @@
 """Colour augmentation."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
-import numpy as np
+from msgspec import Meta
 
 from toolbox.data.sample import Context, Sample
 from toolbox.registry import PIPELINES, NonNegative, Probability
@@ -14,17 +15,14 @@ class RandomHSV:
     """Shifts each of OpenCV's 8-bit hue, saturation and value, with probability one half, by up to its limit."""
 
     prob: Probability = 1.0
-    hue: NonNegative = 5
+    hue: Annotated[float, Meta(ge=0, le=75)] = 5
     saturation: NonNegative = 30
     value: NonNegative = 30
 
     def __call__(self, sample: Sample, context: Context) -> Sample:
-        rng = context.rng
-        limits = np.array([self.hue, self.saturation, self.value])
-        shifts = (rng.uniform(-limits, limits) * rng.integers(0, 2, 3)).astype(int)
-        if rng.random() < self.prob and shifts.any():
-            table = np.arange(256)[:, None] + shifts
-            table[:, 0] %= 180
-            colours = (*sample.plan.colours, table.clip(0, 255).astype(np.uint8))
-            sample.plan = replace(sample.plan, colours=colours)
+        applies, *draws = context.rng.random(7).tolist()
+        limits = zip((self.hue, self.saturation, self.value), draws[:3], draws[3:], strict=True)
+        hue, saturation, value = (int((2 * size - 1) * limit) * (coin < 0.5) for limit, size, coin in limits)
+        if applies < self.prob and (hue or saturation or value):
+            sample.plan = replace(sample.plan, colours=(*sample.plan.colours, (hue, saturation, value)))
         return sample
