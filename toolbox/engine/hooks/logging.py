@@ -87,7 +87,7 @@ class LogHook(Hook):
             f"memory {memory:.1f} GB  time left {left}",
             extra=None if on_screen else FILE_ONLY,
         )
-        status = f"{self.title}  loss {losses['loss']:.2f}  {speed:.0f} images/s  {left} in all"
+        status = f"{self.title}  loss {losses['loss']:.2f}  {speed:.0f} images/s  ends in {left}"
         self.bar.update(self.task, description=status)
         self._plot("train", losses | rate, done)
         self._plot("speed", {"images_per_second": speed, "data_wait": waiting, "memory_gb": memory}, done)
