@@ -26,14 +26,15 @@ def locate(name: str | Path, *folders: Path) -> Path | None:
 
 def cache_dir(kind: str) -> Path:
     """A folder for files that can be made again. `DETBOX_CACHE` moves it."""
-    return make_dir(Path(os.environ.get("DETBOX_CACHE") or platformdirs.user_cache_dir("detbox")) / kind)
+    root = Path(os.environ.get("DETBOX_CACHE") or platformdirs.user_cache_dir("detbox"))
+    return make_dir(root / kind, "Set DETBOX_CACHE to a folder that can be written.")
 
 
-def make_dir(folder: Path) -> Path:
+def make_dir(folder: Path, remedy: str = "Name another.") -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise UserError(f"Cannot create the folder {folder}: {error.strerror}. Name another.") from None
+        raise UserError(f"Cannot create the folder {folder}: {error.strerror}. {remedy}") from None
     return folder
 
 
