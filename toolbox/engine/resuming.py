@@ -1,6 +1,5 @@
 """Finding the checkpoint that a run continues from, and checking that it is the same experiment."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from toolbox.config.tree import differences
 from toolbox.console import log
 from toolbox.engine.work_dir import ROOT, WorkDir
 from toolbox.errors import UserError, listing
-from toolbox.files import claim_numbered, make_dir, replacing
+from toolbox.files import claim_numbered, copy_whole, make_dir
 from toolbox.structures.index import Index
 
 _INCIDENTAL = (
@@ -41,8 +40,7 @@ class Start:
             folder.inherit_best(origin, epoch)
         if not folder.last.exists():  # so that --auto-resume works even before the next epoch ends
             make_dir(folder.weights)
-            with replacing(folder.last) as temporary:
-                shutil.copyfile(self.file, temporary)
+            copy_whole(self.file, folder.last)
         return folder
 
 

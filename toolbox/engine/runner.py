@@ -70,6 +70,10 @@ class EpochBasedRunner:
     def world_size(self) -> int:
         return self.process.world_size
 
+    @property
+    def updates_per_epoch(self) -> int:
+        return -(-self.schedule.iters_per_epoch // self.step.cumulative_iters)
+
     def register_hook(self, hook: Any, priority: str | int | None = None) -> None:
         """Lower numbers run first, and equal ones in the order of registration."""
         if priority is not None:

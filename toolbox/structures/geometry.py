@@ -58,7 +58,7 @@ def transform_boxes(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 
 def corners(box: Rectangle, matrix: np.ndarray) -> list[tuple[float, float]]:
-    """The moved corners of one box, in order round it. For a single box, plain floats are five times faster."""
+    """The moved corners of one box, in order round it. Plain floats spare a single box the cost of arrays."""
     (a, b, x), (c, d, y), _ = matrix.tolist()
     x0, y0, x1, y1 = box
     return [(a * u + b * v + x, c * u + d * v + y) for u, v in ((x0, y0), (x1, y0), (x1, y1), (x0, y1))]

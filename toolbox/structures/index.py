@@ -56,6 +56,10 @@ class Index:
         """Where the objects of one image are."""
         return slice(*np.searchsorted(self.images, [image, image + 1]).tolist())
 
+    def has_objects(self) -> np.ndarray:
+        """(N,) whether each image has any."""
+        return np.bincount(self.images, minlength=len(self)) > 0
+
     def keep_objects(self, mask: np.ndarray) -> "Index":
         return self if mask.all() else replace(self, **{name: getattr(self, name)[mask] for name in PER_OBJECT})
 

@@ -95,10 +95,7 @@ def count_table(indexes: Mapping[str, Index]) -> str:
         pairs = np.sort(index.images * len(classes) + index.labels)
         images = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] % max(1, len(classes)), minlength=len(classes))
         marked = index.crowd | index.difficult
-        empty, with_marks = (
-            len(index) - np.count_nonzero(np.bincount(index.images)),
-            len(np.unique(index.images[marked])),
-        )
+        empty, with_marks = (~index.has_objects()).sum(), len(np.unique(index.images[marked]))
         columns.append([f"{role} images", *images, len(index), empty, with_marks])
         columns.append([f"{role} boxes", *box_counts(index), len(index.boxes), "", marked.sum()])
     return table(list(zip(*columns, strict=True)))

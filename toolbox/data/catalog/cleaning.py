@@ -47,7 +47,7 @@ def fit_to_images(index: Index, facts: np.ndarray, exif: Exif, wrong_size: Wrong
         rows = (in_stored_frame & (orientations == orientation))[index.images]
         boxes[rows] = _set_upright(boxes[rows], sizes[index.images[rows]], TURNS[orientation])
 
-    has_boxes = np.bincount(index.images, minlength=len(index)) > 0
+    has_boxes = index.has_objects()
     skipped = mismatched & has_boxes & (wrong_size == "skip")
     uncertain = (exif == "auto") & (orientations > 1) & (as_upright == as_stored) & has_boxes
     problems = [Problem(_UNCERTAIN_TURN, str(file)) for file in index.files[uncertain]]

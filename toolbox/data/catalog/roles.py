@@ -43,8 +43,7 @@ class Roles:
         splits = {"train": self._read("train", train)}
         if not val:
             whole = splits["train"]
-            has_boxes = np.bincount(whole.index.images, minlength=len(whole.index)) > 0
-            mask = hold_out(whole.index.files.tolist(), whole.facts, has_boxes, fraction, seed)
+            mask = hold_out(whole.index.files.tolist(), whole.facts, whole.index.has_objects(), fraction, seed)
             splits["train"], self.held_out = whole.keep(~mask), whole.keep(mask)
             log.info(f"{self.reading.root} has no val split, so {mask.sum()} of its {len(mask)} images are held out.")
         elif not self.named.get("train") and role_of(train[0]) == "trainval" and role_of(val[0]) == "val":

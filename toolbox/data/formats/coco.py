@@ -131,12 +131,10 @@ def _read(folder: Folder, file: str, split: str) -> Index:
 def _real_categories(categories: list[_Category], objects: list[_Object]) -> list[_Category]:
     """By ascending id, without the unused parent that Roboflow adds or the background that others do."""
     used = {str(category_id) for category_id in {item.category_id for item in objects}}
-    parents = {category.supercategory for category in categories if category.supercategory != category.name}
 
     def is_placeholder(category: _Category) -> bool:
-        is_parent = category.supercategory == "none" and (
-            category.name in parents or any(c is not category and c.supercategory == category.name for c in categories)
-        )
+        children = (other for other in categories if other is not category and other.supercategory == category.name)
+        is_parent = category.supercategory == "none" and any(children)
         return str(category.id) not in used and (is_parent or str(category.name).strip("_").lower() == "background")
 
     kept = [category for category in categories if not is_placeholder(category)]

@@ -62,9 +62,9 @@ def read_text(path: str, limit: int = MAX_SMALL_BYTES) -> str:
             raise RefusedFile(path, "it is not UTF-8 text. Save it with that encoding", line) from None
 
 
-def read_lines(path: str, limit: int = MAX_SMALL_BYTES) -> list[str]:
+def read_lines(path: str) -> list[str]:
     """Stripped, without the blank ones."""
-    return list(filter(None, map(str.strip, read_text(path, limit).splitlines())))
+    return list(filter(None, map(str.strip, read_text(path).splitlines())))
 
 
 def read_json(path: str, kind: type[T], limit: int) -> T:

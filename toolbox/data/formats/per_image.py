@@ -33,6 +33,11 @@ class Listing:
     images: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
+    @staticmethod
+    def join(parts: Sequence["Listing"]) -> "Listing":
+        images = [image for part in parts for image in part.images]
+        return Listing(images, [problem for part in parts for problem in part.problems])
+
 
 def recognised(files: Iterable[str], is_ours: Callable[[bytes], bool], folder: Folder) -> list[str]:
     """The files that look right, and in the same folders the broken ones that are named after an image."""
@@ -87,8 +92,7 @@ def split_lists(folder: Folder) -> dict[str, list[str]]:
 
 
 def from_lists(folder: Folder, paths: Iterable[str], split: str) -> Listing:
-    parts = [from_list(folder, path, split) for path in paths]
-    return Listing([image for part in parts for image in part.images], [p for part in parts for p in part.problems])
+    return Listing.join([from_list(folder, path, split) for path in paths])
 
 
 def from_list(folder: Folder, path: str, split: str) -> Listing:

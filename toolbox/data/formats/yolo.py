@@ -111,8 +111,7 @@ def _described(folder: Folder, layout: Layout, found: dict[str, per_image.Listin
         if not any(part.images for part in parts):
             parts = [per_image.Listing(own.images) for name, own in found.items() if role_of(name) == role] or parts
         if parts:
-            images = [image for part in parts for image in part.images]
-            listings[role] = per_image.Listing(images, [problem for part in parts for problem in part.problems])
+            listings[role] = per_image.Listing.join(parts)
     return listings
 
 

@@ -23,9 +23,9 @@ class EMAHook(Hook):
     priority = "HIGH"
 
     def __init__(self, runner: Runner, horizon: Positive = 0.01, ramp: NonNegative = 0.004) -> None:
-        per_epoch = -(-runner.schedule.iters_per_epoch // runner.step.cumulative_iters)
         self.horizon, self.ramp = (
-            max(1, span * per_epoch * runner.max_epochs) if span < 1 else span for span in (horizon, ramp)
+            max(1, span * runner.updates_per_epoch * runner.max_epochs) if span < 1 else span
+            for span in (horizon, ramp)
         )
         self.model = runner.eval_model = copy.deepcopy(runner.model).eval().requires_grad_(False)
         self.averages, self.live = _floats(self.model), _floats(runner.model)

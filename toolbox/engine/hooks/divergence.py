@@ -27,8 +27,7 @@ class DivergenceHook(Hook):
         scaled = step.scaler.is_enabled()
         skipped, in_a_row = int(step.skipped), int(step.skipped_in_a_row)
         # A short run must not end, or save a whole epoch, as if nothing were wrong.
-        in_epoch = -(-runner.schedule.iters_per_epoch // step.cumulative_iters)
-        patience = 2 if runner.iter + 1 == runner.max_iters else min(_PATIENCE, max(2, in_epoch))
+        patience = 2 if runner.iter + 1 == runner.max_iters else min(_PATIENCE, max(2, runner.updates_per_epoch))
         if in_a_row >= (_FP16_PATIENCE if scaled else patience):
             terms = listing(name for name, value in outputs.items() if not value.isfinite()) or "the gradient"
             raise DetboxError(

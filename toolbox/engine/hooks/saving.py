@@ -1,7 +1,6 @@
 """Writing last.pt, best.pt and the checkpoints of single epochs."""
 
 import math
-import shutil
 from dataclasses import asdict
 from typing import Any
 
@@ -10,7 +9,7 @@ from toolbox.console import log
 from toolbox.engine.hooks.base import Hook, Runner
 from toolbox.engine.work_dir import WorkDir
 from toolbox.evaluation.scoring import figure
-from toolbox.files import make_dir, replacing
+from toolbox.files import copy_whole, make_dir
 from toolbox.registry import HOOKS, PositiveInt
 
 
@@ -53,8 +52,7 @@ class CheckpointHook(Hook):
         checkpoint.training = training
         checkpoint.save(self.folder.last)
         if done % self.interval == 0 or done == before_last_phase:
-            with replacing(self.folder.epoch(done)) as temporary:
-                shutil.copyfile(self.folder.last, temporary)
+            copy_whole(self.folder.last, self.folder.epoch(done))
         if self.max_keep_ckpts:
             for number in set(self.folder.epochs()[: -self.max_keep_ckpts]) - {before_last_phase}:
                 self.folder.epoch(number).unlink()
