@@ -1,8 +1,11 @@
 #!/usr/bin/env bash
-# Everything that needs a GPU: its tests, then the benchmarks. Needs no network, and no data but bccd and the weights.
-set -euo pipefail
+# Everything that needs a GPU: its tests, then the benchmarks. It needs no data but bccd and the nano weights, and no
+# network once `python benchmarks/compare.py install` has run. Each part has a time limit, ten minutes in all.
+set -uo pipefail
 cd "$(dirname "$0")/.."
-tools/python.sh -c "import torch; assert torch.cuda.is_available(), 'torch finds no GPU'"
-tools/python.sh -m pytest -m gpu
-tools/python.sh benchmarks/step.py
-tools/python.sh benchmarks/recipes.py finetune
+tools/python.sh -c "import torch; assert torch.cuda.is_available(), 'torch finds no GPU'" || exit
+failed=0
+timeout 150 tools/python.sh -m pytest -m gpu -n 6 || failed=1
+timeout 350 tools/python.sh benchmarks/compare.py training || failed=1
+timeout 80 tools/python.sh benchmarks/compare.py bccd || failed=1
+exit $failed

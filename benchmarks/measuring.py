@@ -1,13 +1,21 @@
-"""What the benchmarks share: the data, the hardware's name, and interleaved timing."""
+"""What the benchmarks share: the data, the hardware's name, interleaved timing and whole runs."""
 
+import csv
+import json
 import os
 import platform
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+
+from toolbox.hardware import choose_device, choose_precision
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = (ROOT / os.environ.get("DETBOX_TEST_DATA", "../shared/data")).resolve()
@@ -19,9 +27,8 @@ def hardware() -> str:
     lines = info.read_text().splitlines() if info.exists() else []
     name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.processor())
     cpu = f"{name}, {torch.backends.cpu.get_cpu_capability()}, {os.cpu_count()} cores"
-    return ", ".join(
-        [cpu, *map(torch.cuda.get_device_name, range(torch.cuda.device_count())), f"torch {torch.__version__}"]
-    )
+    gpus = map(torch.cuda.get_device_name, range(torch.cuda.device_count()))
+    return ", ".join([cpu, *gpus, f"torch {torch.__version__}", choose_precision("auto", choose_device(None))])
 
 
 def interleave(cases: Mapping[str, Callable[[int], object]], rounds: int) -> dict[str, list[float]]:
@@ -42,3 +49,34 @@ def ratio(numerators: list[float], denominators: list[float], style: str = ".2f"
     """The median of the rounds' ratios, and their range."""
     ratios = [a / b for a, b in zip(numerators, denominators, strict=True)]
     return f"{statistics.median(ratios):{style}} ({min(ratios):{style}} to {max(ratios):{style}})"
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak: float
+    metrics: dict[str, float]
+    rows: list[dict[str, float]]
+
+    def __str__(self) -> str:
+        scores = f"mAP {self.metrics['mAP']:.3f}, mAP50 {self.metrics['mAP50']:.3f}"
+        return (
+            f"{scores}, {len(self.rows)} epochs, {self.seconds:.1f} s from start to exit, peak {self.peak / 1e9:.2f} GB"
+        )
+
+
+def run_command(*arguments: object) -> Run:
+    """A `detbox` command that trains, in an empty folder and with nothing cached."""
+    with tempfile.TemporaryDirectory() as folder:
+        command, began = [sys.executable, "-m", "toolbox", *map(str, arguments)], time.perf_counter()
+        variables = os.environ | {"DETBOX_CACHE": f"{folder}/cache"}
+        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        if status:
+            sys.exit(f"{' '.join(command)} failed")
+        (work_dir,) = Path(folder).glob("work_dirs/*")
+        lines = csv.DictReader((work_dir / "results.csv").read_text().splitlines())
+        rows = [{key: float(value) for key, value in row.items() if value} for row in lines]
+        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return Run(seconds, peak, json.loads((work_dir / "metrics.json").read_text()), rows)

@@ -1,14 +1,8 @@
 """Whole runs through the command line, with their mAP, time and peak memory. Name cases to run only those."""
 
-import json
-import os
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
 
-from measuring import DATA, NANO_WEIGHTS, hardware
+from measuring import DATA, NANO_WEIGHTS, hardware, run_command
 
 BCCD = ["--data", str(DATA / "bccd"), "--load-from", str(NANO_WEIGHTS)]
 NANO = ["train", "configs/yolox/yolox_nano_coco.py", *BCCD, "--cfg-options"]
@@ -29,18 +23,7 @@ CASES = {
 def main() -> None:
     print(hardware())
     for name in sys.argv[1:] or CASES:
-        with tempfile.TemporaryDirectory() as folder:
-            began = time.perf_counter()
-            command = [sys.executable, "-m", "toolbox", *CASES[name]]
-            process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds = time.perf_counter() - began
-            if status:
-                sys.exit(f"{name} failed")
-            metrics = json.loads(next(Path(folder).glob("work_dirs/*/metrics.json")).read_text())
-        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-        scores = f"mAP {metrics['mAP']:.3f}, mAP50 {metrics['mAP50']:.3f}"
-        print(f"{name}: {scores}, {seconds:.0f} s from start to exit, peak {peak:.2f} GB", flush=True)
+        print(f"{name}: {run_command(*CASES[name])}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,9 @@
-"""One training step of YOLOX-s at 416, on crowded mosaics of bccd, beside the bare network and the original."""
+"""One training step of YOLOX-s at 416, on crowded mosaics of bccd, beside the bare network."""
 
 import itertools
 import statistics
-import warnings
 
-import torch
 from measuring import DATA, hardware, interleave, ratio
-from yolox.config import YoloxS
-from yolox.utils import ModelEMA
 
 from toolbox.apis.training import build_runner
 from toolbox.config import load_config
@@ -19,7 +15,6 @@ ROUNDS = 9
 
 
 def main() -> None:
-    warnings.simplefilter("ignore", FutureWarning)
     device = choose_device(None)
     options = {"data.input_size": 416, "data.multiscale": None, "optimizer.lr": 1e-4}
     runner = build_runner(load_config("configs/yolox_voc.py", options, DATA / "bccd"), Process(device), validate=False)
@@ -42,30 +37,13 @@ def main() -> None:
         runner.step(batches[number], runner.progress, runner.optimizer, 0, 1)
         ema.after_train_iter(runner)
 
-    recipe = YoloxS()
-    recipe.num_classes = 3
-    theirs = recipe.get_model().to(device).train()
-    optimizer, their_ema = recipe.get_optimizer(8), ModelEMA(theirs)
-
-    def original(number: int) -> None:
-        boxes, labels, valid, _ = batches[number].targets
-        rows = [labels[..., None], (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]]
-        images = batches[number].inputs["images"].float().contiguous()
-        optimizer.zero_grad()
-        with autocast(device, "fp32" if device == "cpu" else "fp16"):
-            losses = theirs(images, (torch.cat(rows, dim=2) * valid[..., None])[:, :120])
-        losses["total_loss"].backward()
-        optimizer.step()
-        their_ema.update(theirs)
-
-    times = interleave({"network": network, "assignment and loss": loss, "step": step, "original": original}, ROUNDS)
+    times = interleave({"network": network, "assignment and loss": loss, "step": step}, ROUNDS)
     boxes = statistics.mean(int(batch.targets.valid.sum()) for batch in batches)
-    print(f"{hardware()}, {precision}; batches of 8 with {boxes:.0f} boxes")
+    print(f"{hardware()}; batches of 8 with {boxes:.0f} boxes")
     for name, seconds in times.items():
         print(f"{name}: {statistics.median(seconds) * 1000:.0f} ms")
     print(f"assignment and loss / step: {ratio(times['assignment and loss'], times['step'], '.1%')}")
     print(f"step / network: {ratio(times['step'], times['network'])}")
-    print(f"original / step: {ratio(times['original'], times['step'])}")
 
 
 if __name__ == "__main__":

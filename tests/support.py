@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -27,6 +28,8 @@ TINY = {
     "runner.max_epochs": 2,
     "precision": "fp32",
 }
+NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
+on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=NEEDS_GPU)])
 
 
 def train(data, options=None, config=DEMO, **flags):
@@ -34,8 +37,8 @@ def train(data, options=None, config=DEMO, **flags):
     return toolbox.train(config, data, cfg_options=TINY | (options or {}), **{"device": "cpu", **flags})
 
 
-def runner_for(data, options=None, config=DEMO, validate=False):
-    return build_runner(load_config(config, TINY | (options or {}), data), Process(), validate)
+def runner_for(data, options=None, config=DEMO, validate=False, device="cpu"):
+    return build_runner(load_config(config, TINY | (options or {}), data), Process(device), validate)
 
 
 def command(*arguments, **keywords):

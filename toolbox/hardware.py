@@ -54,6 +54,12 @@ def autocast(device: str, precision: str) -> AbstractContextManager[Any]:
     return torch.autocast(torch.device(device).type, _DTYPES[precision], enabled=precision != "fp32")
 
 
+def wait_for(device: str) -> None:
+    """Until the work queued on `device` is done, so that a clock can be read."""
+    if device != "cpu":
+        torch.accelerator.synchronize()
+
+
 def report_unused_gpus(process: Process, local_processes: int) -> None:
     used = local_processes if process.on_gpu else 0
     if (count := torch.cuda.device_count()) > used:

@@ -4,13 +4,16 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support import runner_for, write_coco, write_image
 from toolbox import UserError
 from toolbox.data import cache, samples
 from toolbox.data.cache import open_cache
 from toolbox.data.image_data import ImageData
-from toolbox.data.sampler import Multiscale, TrainSampler, evaluation_batches
+from toolbox.data.sampler import TrainSampler, evaluation_batches
+from toolbox.data.sizing import Multiscale, Progressive, Shapes, Sizing
 from toolbox.registry import PIPELINES
 from toolbox.structures.geometry import Size
 from toolbox.structures.schedule import Schedule
@@ -19,7 +22,7 @@ SIZE = Size(64, 64)
 
 
 def sampler(batch_size=2, sizes=(SIZE,), **arguments):
-    return TrainSampler(10, batch_size, list(sizes), 2, Schedule(4, 5, 1), seed=3, **arguments)
+    return TrainSampler(10, batch_size, Sizing(list(sizes), 2), Schedule(4, 5, 1), seed=3, **arguments)
 
 
 def test_the_stream_shows_every_image_once_a_lap_in_a_new_order():
@@ -47,6 +50,27 @@ def test_multiscale_gives_the_published_sizes_and_keeps_the_aspect():
     assert [size.width for size in Multiscale().sizes(Size(640, 640), 32)] == list(range(480, 801, 32))
     assert [size.height for size in Multiscale(320 / 416, 640 / 416).sizes(Size(416, 416), 32)][::10] == [320, 640]
     assert Multiscale(0.5, 0.5).sizes(Size(640, 320), 32) == [(320, 160)]
+
+
+def test_a_progressive_input_grows_in_stages_to_its_full_size():
+    sizing = Sizing([Size(416, 416)], progressive=Progressive(start=0.6, until=0.6))
+    widths = [batch[0].size.width for batch in TrainSampler(10, 2, sizing, Schedule(2, 5), seed=0)]
+    assert widths == [256, 256, 320, 320, 352, 352, 416, 416, 416, 416]
+
+
+@given(st.integers(1, 90), st.integers(1, 5), st.integers(0, 99))
+def test_rectangular_batches_show_each_image_once_a_lap_at_full_scale(images, batch_size, seed):
+    frame, photos = Size(416, 416), [Size(640, 480), Size(1080, 1920), Size(500, 500)]
+    sizes = [photos[kind] for kind in np.random.default_rng(seed).integers(3, size=images)]
+    sizing = Sizing([frame], shapes=Shapes.of(np.array(sizes), frame))
+    batches = list(TrainSampler(images, batch_size, sizing, Schedule(3, images), seed))
+    laps = np.array([draw.image for batch in batches for draw in batch]).reshape(-1, images)
+    assert (np.sort(laps) == np.arange(images)).all()
+    assert all(sizes[draw.image].fitted(draw.size) == sizes[draw.image].fitted(frame) for b in batches for draw in b)
+    mixed = [batch for batch in batches if len({sizes[draw.image] for draw in batch}) > 1]
+    assert len(mixed) <= 3 * len(laps)
+    tight = dict(zip(photos, [(416, 320), (256, 416), frame], strict=True))
+    assert all(batch[0].size == tight[sizes[batch[0].image]] for batch in batches if batch not in mixed)
 
 
 @pytest.mark.parametrize("world_size", [1, 2, 3, 8])

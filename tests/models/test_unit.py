@@ -12,8 +12,7 @@ from toolbox.models.layers.blocks import Blocks
 @pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
 @pytest.mark.parametrize(("kernel", "stride", "groups"), [(1, 1, 1), (1, 2, 1), (3, 1, 1), (3, 2, 1), (3, 2, 6)])
 def test_the_lean_unit_equals_autograd(monkeypatch, request, kernel, stride, groups, layout, threads):
-    monkeypatch.setattr(module, "_SLOW_WEIGHT_GRADIENTS", True)
-    monkeypatch.setattr(module, "_is_worth_unfolding", lambda conv, _: conv.groups == 1)
+    monkeypatch.setattr(module, "_takes_products", lambda conv, _: conv.groups == 1)
     monkeypatch.setattr(module, "_CHUNK", 100)
     request.addfinalizer(lambda: torch.set_num_threads(1))
     torch.set_num_threads(threads)
@@ -30,3 +29,17 @@ def test_the_lean_unit_equals_autograd(monkeypatch, request, kernel, stride, gro
         # The scale's gradient in the two dead channels rests on outputs that differ by only 1e-5.
         tolerance = torch.tensor([1e-4, 1e-4, 1e-4, 1e-2, 1e-2, 1e-4]) if position == 3 else 1e-4
         assert ((ours - expected).abs() <= tolerance * expected.abs().max()).all()
+
+
+@pytest.mark.parametrize(("kernel", "stride", "groups"), [(1, 1, 1), (3, 2, 1), (3, 1, 6)])
+def test_a_unit_with_fixed_statistics_is_folded_and_learns_the_same(monkeypatch, kernel, stride, groups):
+    monkeypatch.setattr(module, "_takes_products", lambda conv, _: conv.groups == 1)
+    torch.manual_seed(0)
+    unit = Blocks().conv(6, 6, kernel, stride, groups).eval()
+    for tensor in (unit.bn.weight, unit.bn.bias, unit.bn.running_mean, unit.bn.running_var):
+        tensor.data = torch.rand(6) * 3
+    x = torch.randn(4, 6, 9, 14).requires_grad_()
+    expected = ConvModule.forward(unit, x)
+    monkeypatch.setattr(torch.nn.functional, "batch_norm", None)
+    results = [[y, *torch.autograd.grad(y.sin().sum(), [x, *unit.parameters()])] for y in (unit(x), expected)]
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from toolbox.console import log, recorded_log, track
 from toolbox.data.catalog.checks import box_counts
 from toolbox.data.painting import paint
 from toolbox.data.sampler import TrainSampler
+from toolbox.data.sizing import Sizing
 from toolbox.errors import UserError
 from toolbox.files import claim_numbered, make_dir
 from toolbox.registry import DATASETS
@@ -78,10 +80,10 @@ def browse_data(
     if split not in images.indexes:
         raise UserError(f"The data has no {split} split apart from val. Use --split val.")
     samples = images.samples(split, augmented=split == "train", seed=cfg.seed)
-    sizes = images.sizes if split == "train" else [images.test_size]
+    sizing = replace(images.sizing, progressive=None) if split == "train" else Sizing([images.test_size])
     count = count if split == "train" else min(count, len(samples))
     schedule = Schedule(1, -(-count // images.batch_size), int(last_phase))
-    sampler = TrainSampler(len(samples), images.batch_size, sizes, images.size_period, schedule, cfg.seed)
+    sampler = TrainSampler(len(samples), images.batch_size, sizing, schedule, cfg.seed)
     if out_dir and any(Path(out_dir).glob("*")):
         raise UserError(f"{out_dir} is not empty. Name another --out-dir.")
     folder = make_dir(Path(out_dir)) if out_dir else claim_numbered(Path("work_dirs") / f"{cfg.name}_browse")

@@ -118,7 +118,8 @@ def _detect(
             log.warning(f"The run was evaluated at {size}, but data.test_size in this config is {data.test_size}.")
     precision = choose_precision(cfg.precision, process.device)
     log.info(f"Detecting at {data.test_size} on {process.device}, in {precision}")
-    found = detect_split(model, data.eval_loader(split, process), cfg.test_cfg, process.device, precision)
+    loader = data.eval_loader(split, process)
+    found = detect_split(model, loader, len(loader), cfg.test_cfg, process.device, precision)
     table = label_table(saved.classes, data.indexes[split].classes)
     return {image: detections.relabelled(table) for image, detections in found.items()}
 

@@ -2,16 +2,19 @@
 
 import json
 import multiprocessing
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from toolbox.apis.launching import launch
 from toolbox.checkpoint import Checkpoint, load_checkpoint
+from toolbox.compiling import repays_tuning, should_compile
 from toolbox.config import Config, load_config
 from toolbox.config.loading import DataPaths
 from toolbox.config.tree import as_source
@@ -26,9 +29,10 @@ from toolbox.engine.runner import EpochBasedRunner
 from toolbox.engine.work_dir import WorkDir
 from toolbox.errors import DetboxError, UserError
 from toolbox.hardware import choose_precision, environment, report_unused_gpus
-from toolbox.models.weights import load_for_fine_tuning, to_device, warn_of_frozen_noise
-from toolbox.registry import DATASETS, HOOKS, MODELS, POLICIES, RUNNERS, STEPS, construct, each, under
+from toolbox.models.weights import check_frozen, load_for_fine_tuning, to_device
+from toolbox.registry import DATASETS, HOOKS, MODELS, POLICIES, RUNNERS, STEPS, Spec, construct, each, under
 from toolbox.structures.process import Process
+from toolbox.structures.schedule import TimedSchedule
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,13 @@ def train(
     gpu_ids: Sequence[int] | None = None,
     launcher: str = "auto",
     cfg_options: Mapping[str, Any] | None = None,
+    began: float | None = None,
 ) -> Run:
-    """Train as `detbox train` does. `cfg_options` has dotted keys, such as {"runner.max_epochs": 3}."""
+    """Train as `detbox train` does. `cfg_options` has dotted keys, such as {"runner.max_epochs": 3}.
+
+    `began` is the `time.time()` from which the run's seconds and `runner.max_minutes` count; by default, now.
+    """
+    began = began or time.time()
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         raise UserError(
             'A loader worker is running your script again. Put its work under `if __name__ == "__main__":`.'
@@ -68,10 +77,10 @@ def train(
     overrides = {**(cfg_options or {}), **{key: value for key, value in flags.items() if value is not None}}
     read_config = partial(load_config, config, overrides, data)
     read_config()  # a mistake here need not wait for processes to start
-    return launch(partial(_train, read_config, validate, launcher), device, gpus, gpu_ids)
+    return launch(partial(_train, read_config, validate, launcher, began), device, gpus, gpu_ids)
 
 
-def _train(read_config: Callable[[], Config], validate: bool, launcher: str, device: str | None) -> Run:
+def _train(read_config: Callable[[], Config], validate: bool, launcher: str, began: float, device: str | None) -> Run:
     cfg = read_config()
     with (
         joined(device, cfg.dist_params, launcher) as process,
@@ -81,8 +90,9 @@ def _train(read_config: Callable[[], Config], validate: bool, launcher: str, dev
         log_record(record, cfg)
         report_unused_gpus(process, local_processes())
         start = on_main(partial(find_start, cfg))
-        runner = build_runner(cfg, process, validate, start)
-        runner.meta |= record | {"data": runner.data.record()}
+        runner = build_runner(cfg, process, validate, start, began)
+        runner.meta |= record | {"data": runner.data.record(), "planned_epochs": runner.max_epochs}
+        runner.meta["norm_eval"] = getattr(runner.model, "norm_eval", False)
 
         # Only now that nothing is left to refuse is a folder taken.
         folder = on_main(partial(start.take_folder, cfg.name, runner.epoch))
@@ -100,7 +110,9 @@ def _train(read_config: Callable[[], Config], validate: bool, launcher: str, dev
         return on_main(partial(_finished, folder, "best_key" in runner.meta))
 
 
-def build_runner(cfg: Config, process: Process, validate: bool = True, start: Start | None = None) -> EpochBasedRunner:
+def build_runner(
+    cfg: Config, process: Process, validate: bool = True, start: Start | None = None, began: float | None = None
+) -> EpochBasedRunner:
     """A runner that is ready to run, resumed if `start` names a checkpoint."""
     if cfg.optimizer is None or cfg.runner is None:
         raise UserError("Training needs `optimizer` and `runner`. Inherit them from a shipped config with _base_.")
@@ -116,7 +128,7 @@ def build_runner(cfg: Config, process: Process, validate: bool = True, start: St
         load_resumable(start.file, cfg, data.indexes["train"], process.world_size) if start and start.file else None
     )
     data.restore(resumed.meta["data"] if resumed else {})
-    model = _build_model(cfg, classes, process, is_resumed=resumed is not None)
+    model = _build_model(cfg, classes, process, resumed)
 
     step = STEPS.build(
         cfg.optimizer_config or {},
@@ -125,32 +137,47 @@ def build_runner(cfg: Config, process: Process, validate: bool = True, start: St
         model=model,
         process=process,
         precision=_precision(cfg, process, resumed),
-        compile=cfg.compile,
         find_unused_parameters=cfg.dist_params.find_unused_parameters,
     )
     total_batch = data.batch_size * process.world_size * step.cumulative_iters
-    optimizer = build_optimizer(model, cfg.optimizer, cfg.auto_scale_lr, total_batch)
+    optimizer = build_optimizer(model, cfg.optimizer, cfg.auto_scale_lr, total_batch, step.precision)
     parts = {"cfg": cfg, "process": process, "data": data, "model": model, "step": step, "optimizer": optimizer}
-    runner = RUNNERS.build(cfg.runner, "runner", "EpochBasedRunner", **parts)
+    runner = RUNNERS.build(_runner_spec(cfg.runner, resumed), "runner", "EpochBasedRunner", **parts)
+    runner.began = began or runner.began
     _register_hooks(runner, evaluates)
     seed_everything(cfg.seed + process.rank)  # the same weights on every rank, but not the same dropout
     if resumed and resumed.training:
         runner.load_state_dict(resumed.training)
         if runner.epoch > runner.max_epochs:
             raise UserError(f"The run has already done {runner.epoch} epochs. Set runner.max_epochs above that.")
+    is_long = repays_tuning(runner.max_iters - runner.iter, data.batch_size, runner.max_minutes)
+    # cuDNN tries out its kernels for each input size, which a short run with several sizes would not repay.
+    torch.backends.cudnn.benchmark = not cfg.deterministic and (is_long or not data.sizing.varies)
+    if should_compile(cfg.compile, process, is_long):
+        step.compile()
     runner.open_data()
+    runner.call_hook("prepare")
     return runner
 
 
-def _build_model(cfg: Config, classes: list[str], process: Process, is_resumed: bool) -> nn.Module:
+def _build_model(cfg: Config, classes: list[str], process: Process, resumed: Checkpoint | None) -> nn.Module:
     model = MODELS.build(cfg.model, "model", num_classes=len(classes))
-    if cfg.load_from and not is_resumed:
+    if resumed and cfg.model.get("norm_eval"):
+        model.norm_eval = resumed.meta["norm_eval"]
+    elif cfg.load_from and not resumed:
         load_for_fine_tuning(model, classes, load_checkpoint(cfg.load_from), cfg.load_from)
-    elif not is_resumed:
-        warn_of_frozen_noise(model)
+    elif not resumed:
+        check_frozen(model)
     if cfg.sync_bn and process.on_gpu and process.world_size > 1:
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
     return to_device(model, process.device)
+
+
+def _runner_spec(spec: Spec, resumed: Checkpoint | None) -> Spec:
+    """The length that `auto` chose stays, even if images have since been added."""
+    if resumed and spec.get("max_epochs") == resumed.meta["config"]["runner"].get("max_epochs") == "auto":
+        return {**spec, "max_epochs": resumed.meta["planned_epochs"]}
+    return spec
 
 
 def _precision(cfg: Config, process: Process, resumed: Checkpoint | None) -> str:
@@ -164,6 +191,8 @@ def _precision(cfg: Config, process: Process, resumed: Checkpoint | None) -> str
 
 def _register_hooks(runner: EpochBasedRunner, evaluates: bool) -> None:
     cfg = runner.cfg
+    if isinstance(runner.schedule, TimedSchedule) and runner.max_minutes:
+        runner.register_hook(hooks.PaceHook(runner, runner.schedule, runner.max_minutes))
     for key, scheduler in (("lr_config", hooks.RateHook), ("momentum_config", hooks.MomentumHook)):
         if (spec := getattr(cfg, key)) is not None:
             runner.register_hook(scheduler(POLICIES.build(spec, key, "constant"), runner.optimizer))

@@ -1,6 +1,7 @@
 """Each command's arguments. What a command needs is imported when it runs, so that --help answers at once."""
 
 import argparse
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -133,7 +134,8 @@ def _demo(device: str | None) -> None:
 
 def _train(cfg_options: list[str], **options: Any) -> None:
     """Train a detector."""
-    toolbox.train(cfg_options=_overrides(cfg_options), **options)
+    began = time.time()  # before torch is imported
+    toolbox.train(cfg_options=_overrides(cfg_options), began=began, **options)
 
 
 def _test(cfg_options: list[str], **options: Any) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from toolbox.config.tree import TYPE_KEYS, merge
+from toolbox.config.tree import LENGTH_KEYS, TYPE_KEYS, merge
 from toolbox.errors import UserError
 
 _PATH_KEYS = ("load_from", "work_dir", "plugin_dir", "data.root", "data.images")
@@ -81,6 +81,8 @@ def apply_overrides(tree: dict[str, Any], overrides: Mapping[str, Any]) -> dict[
         # A new type clears its dict, so it must not come after the arguments given with it.
         return key.count(".") * 2 - (key.rpartition(".")[2] in TYPE_KEYS)
 
+    if len(lengths := [f"runner.{key}" for key in LENGTH_KEYS if overrides.get(f"runner.{key}") is not None]) > 1:
+        raise UserError(f"{' and '.join(lengths)} both set the run's length. Keep one of them.")
     for key in sorted(overrides, key=types_first):
         # A parameter's name has dots of its own.
         named = re.fullmatch(r"(.*\.custom_keys)\.(.+?)(?:\.(\w+_mult))?", key)

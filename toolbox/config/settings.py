@@ -79,7 +79,7 @@ class Config:
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     custom_hooks: Annotated[Any, Part(HOOKS, many=True, extra=("priority",))] = ()
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    compile: bool = False
+    compile: bool | Literal["auto"] = "auto"
     sync_bn: bool = False
     dist_params: Distribution = Distribution()
     seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0

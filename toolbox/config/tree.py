@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 from toolbox.errors import UserError
 
 TYPE_KEYS = ("type", "policy")
+LENGTH_KEYS = ("max_epochs", "max_minutes")
+"""A run has one length, so setting one of these replaces an inherited other."""
 _LINE_WIDTH = 100
 
 
@@ -22,6 +24,8 @@ def merge(base: Any, child: Any) -> Any:
         and all(child[key] == base[key] for key in TYPE_KEYS if key in child and key in base)
     )
     merged = dict(base) if inherits else {}
+    if any(child.get(key) is not None for key in LENGTH_KEYS):
+        merged = {key: value for key, value in merged.items() if key in child or key not in LENGTH_KEYS}
     merged.update({key: merge(merged.get(key), value) for key, value in child.items() if key != "_delete_"})
     return merged
 

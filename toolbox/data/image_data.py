@@ -1,7 +1,7 @@
 """The `data` section of a config, for 2D detection."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -16,8 +16,9 @@ from toolbox.data.catalog.cleaning import Exif, WrongSize
 from toolbox.data.catalog.roles import Roles
 from toolbox.data.catalog.source import Split, open_source
 from toolbox.data.pipeline import Pipeline, PipelineSpec
-from toolbox.data.sampler import Draw, Multiscale, TrainSampler, evaluation_batches
+from toolbox.data.sampler import TrainSampler, evaluation_batches
 from toolbox.data.samples import Samples
+from toolbox.data.sizing import Multiscale, Progressive, Shapes, Sizing
 from toolbox.errors import UserError, listing
 from toolbox.files import write_json
 from toolbox.registry import DATASETS, Count, PositiveInt
@@ -78,9 +79,12 @@ class ImageData:
         test_size: Side | WidthAndHeight | None = None,
         size_divisor: PositiveInt = 32,
         multiscale: Multiscale | None = None,
+        progressive: Progressive | None = None,
+        rect: bool = False,
         samples_per_gpu: PositiveInt = 8,
         workers_per_gpu: Count | Literal["auto"] = "auto",
         cache: bool | Literal["auto"] = "auto",
+        painter: Literal["auto", "opencv", "torch"] = "auto",
         train: TrainRole = TrainRole(),
         val: Role = Role(),
         test: Role = Role(),
@@ -91,9 +95,10 @@ class ImageData:
             raise ValueError("intensity_range must be [darkest, brightest].")
         self.input_size = _rounded(input_size, size_divisor, "input_size")
         self.test_size = _rounded(test_size, size_divisor, "test_size") if test_size else self.input_size
-        self.sizes = multiscale.sizes(self.input_size, size_divisor) if multiscale else [self.input_size]
-        self.size_period = multiscale.period if multiscale else 1
+        sizes = multiscale.sizes(self.input_size, size_divisor) if multiscale else [self.input_size]
+        self.sizing = Sizing(sizes, multiscale.period if multiscale else 1, size_divisor, progressive)
         self.batch_size, self.workers, self.cache = samples_per_gpu, workers_per_gpu, cache
+        self.rect, self.painter = rect, painter
         self.train, self.class_choice, self.single_class = train, classes, single_class
         self.intensity_range, self.val_fraction, self.split_seed = intensity_range, val_fraction, split_seed
         letterbox = [{"type": "Letterbox"}]
@@ -116,6 +121,8 @@ class ImageData:
         """Read and check `train`, and any of `val` and `test`, into `indexes` and `problems`."""
         parts = [source.for_training(roles, self.val_fraction, self.split_seed) for source in self.sources]
         splits = self._adopt(parts, strict=True)
+        if self.rect:
+            self.sizing = replace(self.sizing, shapes=Shapes.of(self.indexes["train"].sizes, self.input_size))
         if (self.val_fraction, self.split_seed) != (VAL_FRACTION, 0) and not any(s.held_out for s in self.sources):
             log.warning("data.val_fraction and data.split_seed have no effect here: the data has its own val split.")
         labelled = dict.fromkeys(name for part in parts for name in part["train"].index.classes)
@@ -150,10 +157,7 @@ class ImageData:
             log.info(describe_problems(problems, 1000), extra=FILE_ONLY)
 
     def describe_sizes(self) -> str:
-        if len(self.sizes) == 1:
-            return f"input {self.sizes[0]}, tested at {self.test_size}"
-        span = f"{self.sizes[0]} to {self.sizes[-1]}"
-        return f"input {span}, drawn every {self.size_period} iterations, tested at {self.test_size}"
+        return f"{self.sizing.describe()}; tested at {self.test_size}"
 
     def record(self) -> dict[str, Any]:
         """What was decided from the data, for checkpoints to carry."""
@@ -194,30 +198,37 @@ class ImageData:
         cache = open_cache(index, self.input_size, self.intensity_range, self.cache) if cached else None
         return Samples(index, ignore, pipeline, seed, cache, self.intensity_range)
 
-    def train_loader(self, schedule: Schedule, start: int, seed: int, process: Process) -> "Loader":
-        """This rank's batches from iteration `start` to the end of the run."""
+    def train_loader(
+        self, schedule: Schedule, start: int, seed: int, process: Process, compiled: bool = False
+    ) -> "Loader":
+        """This rank's batches from iteration `start` to the end of the run. `compiled` is whether the step is."""
+        from toolbox.compiling import Compiled  # reading annotations does not need torch
+        from toolbox.data.device_painting import paint_batch
+        from toolbox.data.loader import Loader
+
         samples = self.samples("train", augmented=True, seed=seed, cached=True)
         self.is_cached = samples.cache is not None
-        shape = (len(samples), self.batch_size, self.sizes, self.size_period)
-        sampler = TrainSampler(*shape, schedule, seed, process.rank, process.world_size, start)
-        return self._loader(samples, sampler, process)
+        place = (process.rank, process.world_size, start)
+        sampler = TrainSampler(len(samples), self.batch_size, self.sizing, schedule, seed, *place)
+        painter: Callable[..., Any] | None = None
+        # Uncompiled, the torch painter would take a GPU about as long as the step does.
+        if self.painter == "torch" or (self.painter == "auto" and compiled and process.on_gpu):
+            painter = Compiled(paint_batch, "the painter", dynamic=True) if compiled else paint_batch
+        return Loader(samples, sampler, self.worker_count(process), process, painter)
 
     def eval_loader(self, split: str, process: Process) -> "Loader":
         """This rank's share of a split, never augmented."""
+        from toolbox.data.loader import Loader
+
         samples = self.samples(split)
         draws = evaluation_batches(len(samples), self.batch_size, self.test_size, process.rank, process.world_size)
-        return self._loader(samples, draws, process)
+        return Loader(samples, draws, self.worker_count(process), process)
 
     def worker_count(self, process: Process) -> int:
         if self.workers != "auto":
             return int(self.workers)
         # On a CPU the network needs the cores more than the loader does.
         return min(8, process.cores) if process.on_gpu else min(4, process.cores // 8)
-
-    def _loader(self, samples: Samples, draws: TrainSampler | list[list[Draw]], process: Process) -> "Loader":
-        from toolbox.data.loader import Loader  # reading annotations does not need torch
-
-        return Loader(samples, draws, self.worker_count(process), pin=process.on_gpu)
 
     def _adopt(self, parts: list[dict[str, Split]], strict: bool) -> dict[str, Split]:
         """Join the data sets role by role, and give all roles the chosen classes."""

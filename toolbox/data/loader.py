@@ -1,52 +1,69 @@
-"""Painting samples into batches, in this process or in workers."""
+"""Turning samples into batches, in this process or in workers, and bringing them to the device."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import cv2
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from toolbox.data.device_painting import pack
 from toolbox.data.painting import paint
 from toolbox.data.sample import Sample
 from toolbox.data.sampler import Draw, TrainSampler
 from toolbox.data.samples import Samples
 from toolbox.errors import UserError
 from toolbox.structures.batch import Batch, Targets
+from toolbox.structures.process import Process
 
 ROW_BUCKET = 8
 """Targets are padded to a multiple of this many rows, which limits the shapes that a compiled loss meets."""
 
 
-def collate(samples: Sequence[Sample]) -> Batch:
+def collate(samples: Sequence[Sample], painted: bool = True) -> Batch:
+    """Unless `painted`, the inputs are what `paint_batch` takes."""
     count, (width, height) = len(samples), samples[0].size
     rows = -(-max(1, *(len(sample.boxes) for sample in samples)) // ROW_BUCKET) * ROW_BUCKET
-    images = np.empty((count, height, width, 3), np.uint8)
     boxes = np.tile(np.array([0, 0, 1, 1], np.float32), (count, rows, 1))
     labels = np.zeros((count, rows), np.int64)
     valid, ignore = np.zeros((2, count, rows), bool)
     for i, sample in enumerate(samples):
-        paint(sample.plan, images[i])
         used = slice(len(sample.boxes))
         boxes[i, used], labels[i, used] = sample.boxes, sample.labels
         valid[i, used], ignore[i, used] = ~sample.ignore, sample.ignore
     targets = Targets(*map(torch.from_numpy, (boxes, labels, valid, ignore)))
-    return Batch({"images": torch.from_numpy(images).permute(0, 3, 1, 2)}, targets, [s.meta for s in samples])
+    meta = [sample.meta for sample in samples]
+    if not painted:
+        return Batch(pack([sample.plan for sample in samples]), targets, meta)
+    images = np.empty((count, height, width, 3), np.uint8)
+    for sample, image in zip(samples, images, strict=True):
+        paint(sample.plan, image)
+    return Batch({"images": torch.from_numpy(images).permute(0, 3, 1, 2)}, targets, meta)
 
 
 class Loader(Iterable[Batch]):
-    def __init__(self, samples: Samples, draws: TrainSampler | list[list[Draw]], workers: int, pin: bool) -> None:
+    """With a `painter`, which is `paint_batch` or its compiled form, pictures are painted on the device."""
+
+    def __init__(
+        self,
+        samples: Samples,
+        draws: TrainSampler | list[list[Draw]],
+        workers: int,
+        process: Process,
+        painter: Callable[..., torch.Tensor] | None = None,
+    ) -> None:
+        self.process, self.painter = process, painter
         workers = min(workers, len(draws))
         if workers:
             _use_one_thread()
         self.batches = DataLoader(
-            _Batches(samples),
+            _Batches(samples, painted=painter is None),
             batch_size=None,
             sampler=draws,  # type: ignore[arg-type]
             num_workers=workers,
             persistent_workers=workers > 0,
             worker_init_fn=_use_one_thread,
-            pin_memory=pin,
+            pin_memory=process.on_gpu,
             generator=torch.Generator(),  # else each pass would take a number from the run's own generator
         )
 
@@ -54,19 +71,40 @@ class Loader(Iterable[Batch]):
         return len(self.batches)
 
     def __iter__(self) -> Iterator[Batch]:
+        batches = self._on_device()
+        for batch in _prefetched(batches, self.process.device) if self.process.on_gpu else batches:
+            if self.painter:
+                batch.inputs = {"images": self.painter(**batch.inputs)}
+            yield batch
+
+    def _on_device(self) -> Iterator[Batch]:
         for batch in self.batches:
             if isinstance(batch, UserError):
                 raise batch
-            yield batch
+            yield batch.to(self.process.device)
+
+
+def _prefetched(batches: Iterator[Batch], device: str) -> Iterator[Batch]:
+    """Each batch is copied on a side stream while the GPU works on the one before."""
+    side, main = torch.cuda.Stream(device), torch.cuda.current_stream(device)
+    with torch.cuda.stream(side):
+        ahead = next(batches, None)
+    while (batch := ahead) is not None:
+        main.wait_stream(side)
+        for tensor in (*batch.inputs.values(), *batch.targets):
+            tensor.record_stream(main)  # or its memory could be given to the next copy while still in use
+        with torch.cuda.stream(side):
+            ahead = next(batches, None)
+        yield batch
 
 
 class _Batches(Dataset[Batch | UserError]):
-    def __init__(self, samples: Samples) -> None:
-        self.samples = samples
+    def __init__(self, samples: Samples, painted: bool) -> None:
+        self.samples, self.painted = samples, painted
 
     def __getitem__(self, draws: list[Draw]) -> Batch | UserError:
         try:
-            return collate([self.samples[draw] for draw in draws])
+            return collate([self.samples[draw] for draw in draws], self.painted)
         except UserError as error:
             return error  # raised in a worker, it would reach the user wrapped in a traceback
 

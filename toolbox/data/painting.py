@@ -34,30 +34,48 @@ def _recolour(canvas: np.ndarray, hue: int, saturation: int, value: int) -> None
 
 def _paint_group(group: Group, canvas: np.ndarray) -> None:
     canvas.fill(group.fill)
-    for layer in group.layers:
-        if layer.clip[2] > layer.clip[0] and layer.clip[3] > layer.clip[1]:
-            _paint_layer(layer, canvas)
-
-
-def _paint_layer(layer: Layer, canvas: np.ndarray) -> None:
-    outline = corners(layer.clip, layer.matrix)
     frame = Size(canvas.shape[1], canvas.shape[0])
-    left, top, right, bottom = place = _whole_pixels(extent := bounds(outline), frame, inset=0.5)
-    if right <= left or bottom <= top:
-        return  # out of view, so never decoded
-    window, size = canvas[top:bottom, left:right], Size(right - left, bottom - top)
-    if isinstance(layer.source, int):
-        window[:] = layer.source
-        return
+    for layer in group.layers:
+        if place := window_of(layer, frame):  # a layer out of view is never decoded
+            _paint_layer(layer, canvas, place)
 
+
+def window_of(layer: Layer, frame: Size) -> tuple[int, int, int, int] | None:
+    """The pixels of `frame` that `layer` may cover, if any."""
+    if layer.clip[2] <= layer.clip[0] or layer.clip[3] <= layer.clip[1]:
+        return None
+    left, top, right, bottom = place = _whole_pixels(bounds(corners(layer.clip, layer.matrix)), frame, inset=0.5)
+    return place if right > left and bottom > top else None
+
+
+def clipped_pixels(layer: Layer) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The pixels in a layer's clip, the matrix from their centres to the source, and whether none is cut through."""
+    assert not isinstance(layer.source, int)
     pixels = layer.source.read()
     held = Size(pixels.shape[1], pixels.shape[0])
     scale_x, scale_y = held.width / layer.source.size.width, held.height / layer.source.size.height
     clip = (layer.clip[0] * scale_x, layer.clip[1] * scale_y, layer.clip[2] * scale_x, layer.clip[3] * scale_y)
     x0, y0, x1, y1 = crop = _whole_pixels(clip, held, inset=_TOLERANCE)
-    pixels = pixels[y0:y1, x0:x1]
+    # OpenCV puts pixel centres at whole numbers, half a pixel from ours.
+    from_crop = placement(1 / scale_x, 1 / scale_y, (x0 + 0.5) / scale_x, (y0 + 0.5) / scale_y)
+    return pixels[y0:y1, x0:x1], from_crop, _are_equal(clip, crop)
+
+
+def _are_equal(first: Rectangle, second: Rectangle) -> bool:
+    return all(abs(a - b) < _TOLERANCE for a, b in zip(first, second, strict=True))
+
+
+def _paint_layer(layer: Layer, canvas: np.ndarray, place: tuple[int, int, int, int]) -> None:
+    left, top, right, bottom = place
+    window, size = canvas[top:bottom, left:right], Size(right - left, bottom - top)
+    if isinstance(layer.source, int):
+        window[:] = layer.source
+        return
+
+    pixels, from_crop, is_whole = clipped_pixels(layer)
+    outline = corners(layer.clip, layer.matrix)
     upright = is_axis_aligned(layer.matrix)
-    if upright and all(abs(a - b) < _TOLERANCE for a, b in zip(extent + clip, place + crop, strict=True)):
+    if upright and is_whole and _are_equal(bounds(outline), place):
         # Whole pixels onto whole pixels: the exact resize that evaluation relies on.
         pixels = resize(pixels, size)
         for axis, flip_code in enumerate((1, 0)):
@@ -65,8 +83,6 @@ def _paint_layer(layer: Layer, canvas: np.ndarray) -> None:
         window[:] = pixels
         return
 
-    # OpenCV puts pixel centres at whole numbers, half a pixel from ours.
-    from_crop = placement(1 / scale_x, 1 / scale_y, (x0 + 0.5) / scale_x, (y0 + 0.5) / scale_y)
     matrix = placement(1, 1, -left - 0.5, -top - 0.5) @ layer.matrix @ from_crop
     warped = cv2.warpAffine(pixels, matrix[:2], size, dst=window if upright else None, borderMode=cv2.BORDER_REPLICATE)
     if not upright:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toolbox.registry import Positive, PositiveInt
+from toolbox.data.sizing import Sizing
 from toolbox.structures.geometry import Size
 from toolbox.structures.schedule import Schedule
 
@@ -23,32 +23,13 @@ class Draw(NamedTuple):
     last_phase: bool
 
 
-@dataclass(frozen=True)
-class Multiscale:
-    """Every `period` iterations the input takes a new size, between `low` and `high` times `input_size`."""
-
-    low: Positive = 0.75
-    high: Positive = 1.25
-    period: PositiveInt = 10
-
-    def __post_init__(self) -> None:
-        if self.low > self.high:
-            raise ValueError(f"low ({self.low}) must not exceed high ({self.high}).")
-
-    def sizes(self, base: Size, divisor: int) -> list[Size]:
-        cells = max(base) / divisor
-        steps = range(max(1, round(self.low * cells)), max(1, round(self.high * cells)) + 1)
-        return [Size(*(divisor * max(1, round(side * step / max(base))) for side in base)) for step in steps]
-
-
-@dataclass(frozen=True)
+@dataclass
 class TrainSampler:
     """One rank's batches for a whole run, cut from an endless shuffled stream."""
 
     images: int
     batch_size: int
-    sizes: list[Size]
-    size_period: int
+    sizing: Sizing
     schedule: Schedule
     seed: int
     rank: int = 0
@@ -56,27 +37,35 @@ class TrainSampler:
     start: int = 0
     """The first iteration."""
 
+    def __post_init__(self) -> None:
+        self.order = lru_cache(maxsize=2)(self._order)
+
     def __len__(self) -> int:
-        return self.schedule.iters - self.start
+        return self.schedule.most_iters - self.start
 
     def __iter__(self) -> Iterator[list[Draw]]:
-        return map(self.batch, range(self.start, self.schedule.iters))
+        return map(self.batch, range(self.start, self.schedule.most_iters))
 
     def batch(self, iteration: int) -> list[Draw]:
-        size_rng = np.random.default_rng([self.seed, SIZE_STREAM, iteration // self.size_period])
-        size = self.sizes[size_rng.integers(len(self.sizes))]
-        last_phase = self.schedule.in_last_phase(iteration)
         first = (iteration * self.world_size + self.rank) * self.batch_size
-        draws = []
-        for number in range(first, first + self.batch_size):
-            lap, place = divmod(number, self.images)
-            draws.append(Draw(int(_order(self.seed, lap, self.images)[place]), number, size, last_phase))
-        return draws
+        numbers = range(first, first + self.batch_size)
+        images = [int(self.order(number // self.images)[number % self.images]) for number in numbers]
+        rng = np.random.default_rng([self.seed, SIZE_STREAM, iteration // self.sizing.period])
+        size = self.sizing.size(rng, self.schedule.fraction(iteration), images)
+        last_phase = self.schedule.in_last_phase(iteration)
+        return [Draw(image, number, size, last_phase) for image, number in zip(images, numbers, strict=True)]
 
-
-@lru_cache(maxsize=2)
-def _order(seed: int, lap: int, images: int) -> np.ndarray:
-    return np.random.default_rng([seed, ORDER_STREAM, lap]).permutation(images)
+    def _order(self, lap: int) -> np.ndarray:
+        rng = np.random.default_rng([self.seed, ORDER_STREAM, lap])
+        order = rng.permutation(self.images)
+        if self.sizing.shapes:
+            # The batches that lie wholly in this lap are sorted by shape, and then shuffled as batches.
+            together = self.batch_size * self.world_size
+            rest = order[-lap * self.images % together :]
+            whole = rest[: len(rest) - len(rest) % together]
+            by_shape = whole[self.sizing.shapes.kinds[whole].argsort(kind="stable")]
+            whole[:] = rng.permutation(by_shape.reshape(-1, together)).ravel()
+        return order
 
 
 def evaluation_batches(images: int, batch_size: int, size: Size, rank: int, world_size: int) -> list[list[Draw]]:

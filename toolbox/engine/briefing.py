@@ -67,12 +67,14 @@ def log_plan(runner: EpochBasedRunner) -> None:
         f"{sum(map(torch.numel, step.parameters)):,} learn; {count_flops(model, inputs) / 1e9:.2f} GFLOPs at test size"
     )
     lines = [
-        f"{schedule.epochs} epochs of {schedule.iters_per_epoch} iterations, in {step.precision}, with "
+        f"{schedule.describe()}, in {step.precision}{', compiled' * step.is_compiled}, with "
         f"{data.worker_count(runner.process)} loader workers a process.",
         f"An update sees {data.batch_size} images x {runner.world_size} processes x {step.cumulative_iters} "
         f"iterations; {data.describe_sizes()}.",
     ]
-    if length := schedule.iters - schedule.last_phase_iter:
+    if runner.max_minutes and schedule.last_phase:
+        lines.append(f"The last phase, without mosaic or MixUp, lasts {schedule.words(schedule.last_phase)}.")
+    elif length := schedule.iters - schedule.last_phase_iter:
         epoch = schedule.last_phase_epoch + 1
         lines.append(f"The last phase, without mosaic or MixUp, starts in epoch {epoch} and lasts {length} iterations.")
     lines += filter(None, (hook.describe(runner) for hook in runner.hooks if hasattr(hook, "describe")))

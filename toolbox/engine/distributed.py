@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from toolbox.config.settings import Distribution
 from toolbox.errors import DetboxError, UserError
 from toolbox.hardware import choose_device
+from toolbox.models.layers.folding import batch_norms
 from toolbox.structures.process import Process
 
 T = TypeVar("T")
@@ -72,8 +73,7 @@ def on_main(function: Callable[[], T]) -> T:
 
 def norm_statistics(model: nn.Module) -> list[Tensor]:
     """The running means and variances that training updates."""
-    norms = (module for module in model.modules() if isinstance(module, nn.modules.batchnorm._NormBase))
-    return [buffer for norm in norms for buffer in norm.buffers() if buffer.is_floating_point()]
+    return [buffer for norm in batch_norms(model).values() for buffer in norm.buffers() if buffer.is_floating_point()]
 
 
 def copy_back(tensors: list[Tensor], flat: Tensor) -> None:

@@ -10,11 +10,13 @@ from torch import nn
 
 from toolbox.config.settings import RateScaling
 from toolbox.console import log
+from toolbox.engine.muon import Muon
 from toolbox.errors import UserError, suggest
 from toolbox.registry import OPTIMIZERS, NonNegative, Spec, construct, under
 
 for _name in ("SGD", "Adam", "AdamW", "RMSprop", "RAdam", "NAdam"):
     OPTIMIZERS.register_module(module=getattr(torch.optim, _name))
+OPTIMIZERS.register_module(module=Muon)
 
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm)
 
@@ -61,7 +63,9 @@ class Paramwise:
         return groups
 
 
-def build_optimizer(model: nn.Module, spec: Spec, scaling: RateScaling, total_batch: int) -> torch.optim.Optimizer:
+def build_optimizer(
+    model: nn.Module, spec: Spec, scaling: RateScaling, total_batch: int, precision: str
+) -> torch.optim.Optimizer:
     with under("optimizer"):
         factory, arguments = OPTIMIZERS.resolve(spec)
         with under("paramwise_cfg"):
@@ -71,7 +75,13 @@ def build_optimizer(model: nn.Module, spec: Spec, scaling: RateScaling, total_ba
         if can_fuse and "fused" in inspect.signature(factory).parameters:
             arguments.setdefault("fused", True)
         try:
-            optimizer = construct(factory, arguments, params=[{"params": group} for group in groups.values()])
+            optimizer = construct(
+                factory,
+                arguments,
+                params=[{"params": group} for group in groups.values()],
+                model=model,
+                precision=precision,
+            )
         except (TypeError, IndexError) as error:
             raise UserError(f"optimizer: {factory.__name__} cannot take {arguments}: {error}.") from None
     for group, multipliers in zip(optimizer.param_groups, groups, strict=True):

@@ -22,18 +22,19 @@ class Constant:
             log.warning(f"{config_path('warmup_ratio')} has no effect without a warmup.")
 
     def factor(self, iteration: int, schedule: Schedule) -> float:
-        warmup = schedule.iters_in(self.warmup)
-        if iteration < warmup:
-            return self.warmup_ratio + (1 - self.warmup_ratio) * (iteration / warmup) ** self.warmup_power
-        return self.decayed(min(1, (iteration - warmup) / max(1, self.end(schedule) - warmup)))
+        start, warm = schedule.opening(self.warmup)
+        if iteration < warm:
+            risen = (iteration - start) / (warm - start)
+            return self.warmup_ratio + (1 - self.warmup_ratio) * risen**self.warmup_power
+        return self.decayed(min(1, (iteration - warm) / max(1, self.end(schedule) - warm)))
 
     def describe(self, schedule: Schedule) -> str:
-        warmup = schedule.iters_in(self.warmup)
-        rise = f"warms up for {warmup} iterations, then " if warmup else ""
+        rise = f"warms up for {schedule.words(self.warmup)}, then " if self.warmup else ""
         if self.decayed(1) == 1:
             return f"{rise}holds"
         shape = type(self).__name__.lower()
-        return f"{rise}goes ({shape}) to {self.decayed(1):g} of its base by iteration {self.end(schedule)}"
+        end = "the end" if self.end(schedule) == schedule.iters else "the last phase"
+        return f"{rise}goes ({shape}) to {self.decayed(1):g} of its base by {end}"
 
     def end(self, schedule: Schedule) -> int:
         """The iteration at which the decay is complete."""

@@ -20,7 +20,6 @@ def set_determinism(deterministic: bool) -> None:
     """Deterministic kernels give up cuDNN's autotuning, and some speed with it."""
     if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.backends.cudnn.benchmark = not deterministic
     torch.use_deterministic_algorithms(deterministic)
 
 

@@ -5,15 +5,16 @@ from pathlib import Path
 
 from toolbox.checkpoint import Checkpoint, fetch, load_checkpoint
 from toolbox.config import Config
-from toolbox.config.tree import differences
+from toolbox.config.tree import LENGTH_KEYS, differences
 from toolbox.console import log
 from toolbox.engine.work_dir import ROOT, WorkDir
 from toolbox.errors import UserError, listing
 from toolbox.files import claim_numbered, copy_whole, make_dir
 from toolbox.structures.index import Index
 
+_LENGTHS = tuple(f"runner.{key}" for key in LENGTH_KEYS)
 _INCIDENTAL = (
-    *("runner.max_epochs", "data.workers_per_gpu", "data.cache", "data.test", "evaluation", "checkpoint_config"),
+    *(*_LENGTHS, "data.workers_per_gpu", "data.cache", "data.painter", "data.test", "evaluation", "checkpoint_config"),
     *("log_config", "log_level", "dist_params", "compile", "deterministic", "workflow", "plugin_dir"),
 )
 """Settings that may change without making a run another experiment."""
@@ -123,7 +124,7 @@ def load_resumable(file: Path, cfg: Config, train: Index, processes: int) -> Che
     log.info(f"Resuming from {file}, after epoch {checkpoint.meta['epoch']}")
     if changes:
         log.info("Settings that have changed:\n  " + "\n  ".join(changes.values()))
-    if "runner.max_epochs" in changes:
+    if changes.keys() & _LENGTHS:
         log.info("The run's length has changed, so its schedule is planned afresh.")
     if (before := int(checkpoint.meta["environment"]["processes"])) != processes:
         log.warning(f"The run had {before} processes and now has {processes}. Its batch, and a scaled rate, follow.")

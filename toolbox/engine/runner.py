@@ -5,11 +5,12 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch
 from mmengine import dist
 from mmengine.runner import Priority, get_priority
+from msgspec import Meta
 
 from toolbox.config import Config
 from toolbox.console import log, track
@@ -20,12 +21,15 @@ from toolbox.errors import UserError, suggest
 from toolbox.registry import RUNNERS, PositiveInt
 from toolbox.structures.batch import Batch, Progress, Targets
 from toolbox.structures.process import Process
-from toolbox.structures.schedule import Schedule, Span
+from toolbox.structures.schedule import Schedule, Span, TimedSchedule, epochs_for
 
 
 @RUNNERS.register_module()
 class EpochBasedRunner:
-    """`last_phase` is the end of the run in which mosaic stops, L1 starts and every epoch is evaluated."""
+    """The length is `max_epochs`, which "auto" takes from the number of images, or else `max_minutes`.
+
+    `last_phase` is the end of the run in which mosaic stops, L1 starts and every epoch is evaluated.
+    """
 
     def __init__(
         self,
@@ -35,17 +39,21 @@ class EpochBasedRunner:
         model: Any,
         step: TrainStep,
         optimizer: torch.optim.Optimizer,
-        max_epochs: PositiveInt,
+        max_epochs: PositiveInt | Literal["auto"] | None = None,
+        max_minutes: Annotated[float, Meta(gt=0, le=10**6)] | None = None,
         last_phase: Span = 0,
     ) -> None:
         if not any(mode == "train" for mode, _ in cfg.workflow):
             raise UserError("workflow has no 'train' entry. Add ('train', 1), or only evaluate with `detbox test`.")
+        if (max_epochs is None) == (max_minutes is None):
+            raise UserError("The run needs one length. Set either runner.max_epochs or runner.max_minutes.")
         self.cfg, self.process, self.data = cfg, process, data
         self.model, self.step, self.optimizer = model, step, optimizer
         self.eval_model = model
         """The model that is evaluated and published. The EMA hook puts its own here."""
-        self.schedule = Schedule(max_epochs, data.iters_per_epoch(process.world_size), last_phase)
-        self.max_epochs, self.max_iters = max_epochs, self.schedule.iters
+        self.max_minutes, length = max_minutes, data.iters_per_epoch(process.world_size)
+        epochs = epochs_for(len(data.indexes["train"])) if max_epochs == "auto" else max_epochs
+        self.schedule = Schedule(epochs, length, last_phase) if epochs else TimedSchedule(length, last_phase)
         self.epoch = self.iter = 0
         """Counted from 0, and raised after the hooks of an epoch or iteration have run."""
         self.history: list[dict[str, Any]] = []
@@ -60,7 +68,19 @@ class EpochBasedRunner:
         self.logger = log
         self.hooks: list[Any] = []
         self.progress = Progress.at(0, False, process.device)
-        self.started = time.perf_counter()
+        self.began = time.time()
+        """When the command started, less the time that a resumed run had already taken."""
+        self.val_seconds = 0.0
+        """How long the workflow's last val epoch took."""
+
+    @property
+    def max_epochs(self) -> int:
+        """With `max_minutes`, this and `max_iters` are forecasts."""
+        return self.schedule.epochs
+
+    @property
+    def max_iters(self) -> int:
+        return self.schedule.iters
 
     @property
     def rank(self) -> int:
@@ -73,6 +93,9 @@ class EpochBasedRunner:
     @property
     def updates_per_epoch(self) -> int:
         return -(-self.schedule.iters_per_epoch // self.step.cumulative_iters)
+
+    def seconds(self) -> float:
+        return time.time() - self.began
 
     def register_hook(self, hook: Any, priority: str | int | None = None) -> None:
         """Lower numbers run first, and equal ones in the order of registration."""
@@ -94,7 +117,9 @@ class EpochBasedRunner:
 
     def open_data(self) -> None:
         """Make the loaders. One pass of the training loader serves the whole run, so its workers never restart."""
-        self.train_dataloader = self.data.train_loader(self.schedule, self.iter, self.cfg.seed, self.process)
+        self.train_dataloader = self.data.train_loader(
+            self.schedule, self.iter, self.cfg.seed, self.process, self.step.is_compiled
+        )
         if any(mode == "val" for mode, _ in self.cfg.workflow):
             self.val_dataloader = self.data.eval_loader("val", self.process)
         self.batches: Iterator[Batch] = iter(self.train_dataloader)
@@ -121,11 +146,10 @@ class EpochBasedRunner:
 
     def run(self, work_dir: Path) -> None:
         self.work_dir = work_dir
-        self.started = time.perf_counter() - (self.history[-1]["seconds"] if self.history else 0)
         try:
             self.call_hook("before_run")
             self.call_hook("before_train")
-            for mode in phases(self.cfg.workflow, self.epoch, self.max_epochs):
+            for mode in phases(self.cfg.workflow, self.epoch, self.schedule):
                 self.train_epoch() if mode == "train" else self.val_epoch()
             self.call_hook("after_train")
             self.call_hook("after_run")
@@ -137,28 +161,30 @@ class EpochBasedRunner:
         self.metrics = None
         self.history.append({"epoch": self.epoch + 1, "seconds": 0.0})
         self.call_hook("before_train_epoch")
-        length = self.schedule.iters_per_epoch
-        for position in range(length):
+        position = 0
+        while position < self.schedule.epoch_length(self.epoch):
             asked = time.perf_counter()
             batch = next(self.batches).to(self.process.device)
             self.data_seconds = time.perf_counter() - asked
-            self.progress.fraction.fill_(self.iter / self.max_iters)
+            self.progress.fraction.fill_(self.schedule.fraction(self.iter))
             self.progress.last_phase.fill_(self.schedule.in_last_phase(self.iter))
             self.call_hook("before_train_iter", batch_idx=position, data_batch=batch)
-            losses = self.step(batch, self.progress, self.optimizer, position, length)
+            losses = self.step(batch, self.progress, self.optimizer, position, self.schedule.epoch_length(self.epoch))
             self.call_hook("after_train_iter", batch_idx=position, data_batch=batch, outputs=losses)
             self.iter += 1
+            position += 1
         self.call_hook("after_train_epoch")
         self.epoch += 1
 
     @torch.no_grad()
     def val_epoch(self) -> None:
         """The losses of the live weights on the val split. Neither they nor any statistic changes."""
+        began = time.perf_counter()
         self.model.eval()
         self.call_hook("before_val")
         self.call_hook("before_val_epoch")
         last = max(0, self.iter - 1)
-        progress = Progress.at(last / self.max_iters, self.schedule.in_last_phase(last), self.process.device)
+        progress = Progress.at(self.schedule.fraction(last), self.schedule.in_last_phase(last), self.process.device)
         means = RunningMeans()
         for position, batch in enumerate(track(self.val_dataloader, "Validating", len(self.val_dataloader))):
             batch = batch.to(self.process.device)
@@ -168,6 +194,7 @@ class EpochBasedRunner:
             self.call_hook("after_val_iter", batch_idx=position, data_batch=batch, outputs=losses)
         self.call_hook("after_val_epoch", metrics={f"val_{name}": value for name, value in means.take().items()})
         self.call_hook("after_val")
+        self.val_seconds = time.perf_counter() - began
 
     def state_dict(self) -> dict[str, Any]:
         """What resuming after this epoch needs. Every rank must call it, in `after_train_epoch`."""
@@ -189,6 +216,7 @@ class EpochBasedRunner:
         """Settings such as the rate come from the present config, and only what was learnt from `state`."""
         self.epoch, self.history = state["epoch"], state["history"]
         self.iter = self.epoch * self.schedule.iters_per_epoch
+        self.began -= self.history[-1]["seconds"]
         self.model.load_state_dict(state["model"])
         by_name = {state["parameters"][number]: value for number, value in state["optimizer"].items()}
         own = self.optimizer.state_dict()
@@ -215,11 +243,11 @@ class EpochBasedRunner:
                 yield f"{kind}.{kinds[:position].count(kind)}", hook
 
 
-def phases(workflow: Sequence[Sequence[Any]], start: int, epochs: int) -> Iterator[str]:
+def phases(workflow: Sequence[Sequence[Any]], start: int, schedule: Schedule) -> Iterator[str]:
     """The modes left to run once `start` epochs are done, up to the validation that follows the last epoch."""
     done = 0
     for mode in itertools.cycle(mode for mode, count in workflow for _ in range(count)):
-        if done >= epochs and mode == "train":
+        if done >= schedule.epochs and mode == "train":
             return
         if done >= start:
             yield mode

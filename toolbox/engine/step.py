@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from toolbox.compiling import Compiled
 from toolbox.engine.distributed import copy_back, norm_statistics
 from toolbox.hardware import autocast
 from toolbox.registry import STEPS, Positive, PositiveInt
@@ -17,17 +18,20 @@ from toolbox.structures.process import Process
 
 
 class Objective(nn.Module):
-    """A detector's network and loss as one call, for DistributedDataParallel and torch.compile to wrap."""
+    """A detector's network and loss as one call, for DistributedDataParallel to wrap."""
 
     def __init__(self, model: Any, device: str, precision: str) -> None:
         super().__init__()
         self.model, self.device, self.precision = model, device, precision
+        self.compiled: tuple[Compiled, Compiled] | None = None
+        """The network and the loss, for training."""
 
     def forward(self, inputs: dict[str, Tensor], targets: Targets, progress: Progress) -> dict[str, Tensor]:
         """The named losses, after their sum as `loss`."""
+        network, loss = self.compiled if self.compiled and self.model.training else (self.model, self.model.loss)
         with autocast(self.device, self.precision):
-            raw = self.model(**inputs)
-        losses = self.model.loss(raw, targets, progress)
+            raw = network(**inputs)
+        losses = loss(raw, targets, progress)
         return {"loss": torch.stack(list(losses.values())).sum(), **losses}
 
 
@@ -50,7 +54,6 @@ class TrainStep:
         model: nn.Module,
         process: Process,
         precision: str,
-        compile: bool = False,
         find_unused_parameters: bool = False,
         grad_clip: Clipping | None = None,
         cumulative_iters: PositiveInt = 1,
@@ -66,8 +69,6 @@ class TrainStep:
                 self.objective, gradient_as_bucket_view=True, find_unused_parameters=find_unused_parameters, **options
             )
         self.forward: Any = self.parallel or self.objective
-        if compile:
-            self.forward = torch.compile(self.forward)
         self.scaler = torch.amp.GradScaler(torch.device(process.device).type, enabled=precision == "fp16")
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.statistics = norm_statistics(model)
@@ -76,6 +77,18 @@ class TrainStep:
         """Whether the last call ended with an update, as opposed to only adding to the gradients."""
         self.skipped = torch.zeros((), dtype=torch.int64, device=process.device)
         self.skipped_in_a_row = torch.zeros_like(self.skipped)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.objective.compiled is not None
+
+    def compile(self) -> None:
+        """The network and the loss apart, so that a new number of boxes does not recompile the network."""
+        model = self.objective.model
+        # A CUDA graph writes each gradient to the same memory again, so they cannot add up over batches.
+        has_graphs = self.objective.device.startswith("cuda") and self.cumulative_iters == 1
+        network = Compiled(model.__call__, "the network", mode="reduce-overhead" if has_graphs else None)
+        self.objective.compiled = network, Compiled(model.loss, "the loss", dynamic=True)
 
     def __call__(
         self, batch: Batch, progress: Progress, optimizer: torch.optim.Optimizer, position: int, length: int
@@ -86,6 +99,8 @@ class TrainStep:
         self.updated = position == first + group - 1
         if position == first:
             optimizer.zero_grad()
+            if self.is_compiled:
+                torch.compiler.cudagraph_mark_step_begin()
             if self.statistics:
                 self.statistics_before = torch.cat(self.statistics)
         with self.parallel.no_sync() if self.parallel and not self.updated else nullcontext():

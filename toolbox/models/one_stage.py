@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from toolbox.errors import UserError
 from toolbox.models.boxes import suppress
 from toolbox.models.layers.blocks import Activation, Blocks
+from toolbox.models.layers.folding import batch_norms
 from toolbox.registry import MODELS, Part, Positive, Spec, config_path
 from toolbox.structures.batch import Progress, Targets
 from toolbox.structures.detections import Detections
@@ -18,7 +19,8 @@ from toolbox.structures.detections import Detections
 class OneStageDetector(nn.Module):
     """`depth`, `width`, `depthwise` and `activation` reach each part that takes `blocks`.
 
-    The backbone sees (pixels - `mean`) / `std`, in BGR order unless `rgb`.
+    The backbone sees (pixels - `mean`) / `std`, in BGR order unless `rgb`. With `norm_eval`, training leaves
+    BatchNorm's statistics as they were loaded.
     """
 
     def __init__(
@@ -34,6 +36,7 @@ class OneStageDetector(nn.Module):
         rgb: bool = False,
         mean: tuple[float, float, float] = (0, 0, 0),
         std: tuple[Positive, Positive, Positive] = (1, 1, 1),
+        norm_eval: bool = False,
     ) -> None:
         super().__init__()
         blocks = Blocks(depth, width, depthwise, activation)
@@ -47,12 +50,19 @@ class OneStageDetector(nn.Module):
             levels["in_channels"] = _stated(self.neck, "neck", "out_channels")
             levels["strides"] = getattr(self.neck, "out_strides", levels["strides"])
         self.head = MODELS.build(head, "head", blocks=blocks, num_classes=num_classes, **levels)
-        self.rgb = rgb
+        self.rgb, self.norm_eval = rgb, norm_eval
         self.normalises = any(mean) or set(std) != {1}
         self.mean: Tensor
         self.std: Tensor
         for name, values in (("mean", mean), ("std", std)):
             self.register_buffer(name, torch.tensor(values).float().view(3, 1, 1), persistent=False)
+
+    def train(self, mode: bool = True) -> "OneStageDetector":
+        super().train(mode)
+        if self.norm_eval:
+            for norm in batch_norms(self).values():
+                norm.eval()
+        return self
 
     def forward(self, images: Tensor) -> Any:
         """images: (B, 3, H, W) uint8 BGR. Returns the head's raw tensors."""

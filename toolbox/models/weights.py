@@ -1,14 +1,14 @@
 """Putting a checkpoint's weights into a model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import torch
-from torch import nn
 
 from toolbox.checkpoint import Checkpoint
 from toolbox.console import FILE_ONLY, log
 from toolbox.errors import UserError, listing
+from toolbox.models.layers.folding import batch_norms
 from toolbox.registry import MODELS, Spec
 from toolbox.structures.index import label_table
 
@@ -62,11 +62,14 @@ def load_for_fine_tuning(model: Any, classes: Sequence[str], checkpoint: Checkpo
         if keys:
             log.warning(f"{len(keys)} tensors {fate}: {_parts(keys)}")
             log.info("\n".join(keys), extra=FILE_ONLY)
-    warn_of_frozen_noise(model, fitting)
+    check_frozen(model, fitting)
 
 
-def warn_of_frozen_noise(model: nn.Module, loaded: Iterable[str] = ()) -> None:
+def check_frozen(model: Any, loaded: Collection[str] = ()) -> None:
     """Layers that are frozen but were given no weights would stay random for the whole run."""
+    if getattr(model, "norm_eval", False) and any(f"{name}.running_var" not in loaded for name in batch_norms(model)):
+        model.norm_eval = False
+        log.warning("model.norm_eval has no effect here: load_from does not give every BatchNorm its statistics.")
     frozen = {key for key, parameter in model.named_parameters() if not parameter.requires_grad}
     if unloaded := sorted(frozen.difference(loaded)):
         log.warning(

@@ -1,5 +1,6 @@
 """The length of a run and its phases. Everything that changes over time is a function of these."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -9,27 +10,23 @@ Span = Annotated[float, msgspec.Meta(ge=0)]
 """A stretch of a run. Below 1 it is a fraction of the run, and follows its length. From 1 up it is a count."""
 
 
-@dataclass(frozen=True)
+def epochs_for(images: int) -> int:
+    """The length of a fine-tune. More images need more steps, but fewer passes."""
+    return max(8, round(80 / images ** (1 / 3)))
+
+
+@dataclass
 class Schedule:
     epochs: int
     iters_per_epoch: int
     last_phase: Span = 0
     """The end of the run, in which heavy augmentation stops."""
 
-    @property
-    def iters(self) -> int:
-        return self.epochs * self.iters_per_epoch
-
-    @property
-    def last_phase_iter(self) -> int:
-        """Where the last phase starts: with an epoch, unless it is shorter than one. A fraction is never the whole."""
-        if not 0 < self.last_phase < 1:
-            return max(0, self.iters - self.iters_in(self.last_phase))
-        epochs = self.last_phase * self.epochs
-        length = (
-            round(epochs) * self.iters_per_epoch if 1 <= epochs < self.epochs - 0.5 else self.iters_in(self.last_phase)
-        )
-        return max(1, self.iters - length)
+    def __post_init__(self) -> None:
+        self.iters = self.most_iters = self.epochs * self.iters_per_epoch
+        self.origin = 0.0
+        """Fractions of the run are measured from here to `iters`."""
+        self.last_phase_iter = self._start_of_last_phase()
 
     @property
     def last_phase_epoch(self) -> int:
@@ -39,8 +36,62 @@ class Schedule:
     def in_last_phase(self, iteration: int) -> bool:
         return iteration >= self.last_phase_iter
 
+    def fraction(self, iteration: int) -> float:
+        """How much of the run is done before `iteration`."""
+        return (iteration - self.origin) / (self.iters - self.origin)
+
     def iters_in(self, span: Span) -> int:
         """`span`, a fraction of the run or a count of epochs, in iterations."""
         if 0 < span < 1:
-            return max(1, round(span * self.iters))
+            return max(1, round(span * (self.iters - self.origin)))
         return round(span * self.iters_per_epoch)
+
+    def opening(self, span: Span) -> tuple[float, float]:
+        """The iterations at which the first `span` of the run begins and ends."""
+        start = self.origin if span < 1 else 0
+        return start, start + self.iters_in(span)
+
+    def words(self, span: Span) -> str:
+        return f"{self.iters_in(span)} iterations"
+
+    def describe(self) -> str:
+        return f"{self.epochs} epochs of {self.iters_per_epoch} iterations"
+
+    def epoch_length(self, epoch: int) -> int:
+        return min(self.iters_per_epoch, self.iters - epoch * self.iters_per_epoch)
+
+    def _start_of_last_phase(self) -> int:
+        """With an epoch, unless the phase is shorter than one. A fraction is never the whole run."""
+        if not 0 < self.last_phase < 1:
+            return max(0, self.iters - self.iters_in(self.last_phase))
+        epochs = self.last_phase * self.epochs
+        length = (
+            round(epochs) * self.iters_per_epoch if 1 <= epochs < self.epochs - 0.5 else self.iters_in(self.last_phase)
+        )
+        return max(1, self.iters - length)
+
+
+class TimedSchedule(Schedule):
+    """A run whose end is set, and moved, as the clock shows how fast it goes. It may end in mid-epoch."""
+
+    def __init__(self, iters_per_epoch: int, last_phase: Span) -> None:
+        super().__init__(-(-(10**9) // iters_per_epoch), iters_per_epoch, last_phase)
+
+    def replan(self, iteration: int, left: int, fraction: float | None = None) -> None:
+        """End `left` iterations after `iteration`. The fraction done stays as it is, so that no phase jumps."""
+        fraction = self.fraction(iteration) if fraction is None else fraction
+        self.iters = iteration + left
+        self.epochs = math.ceil(self.iters / self.iters_per_epoch)
+        self.origin = iteration - left * fraction / (1 - fraction) if left else 0
+        if self.last_phase_iter >= iteration:
+            self.last_phase_iter = max(iteration, self.iters - self.iters_in(self.last_phase))
+
+    def opening(self, span: Span) -> tuple[float, float]:
+        """Not rounded, or each new plan would move the rate a little."""
+        return (self.origin, self.origin + span * (self.iters - self.origin)) if span < 1 else super().opening(span)
+
+    def words(self, span: Span) -> str:
+        return f"{span:.0%} of the time" if span < 1 else super().words(span)
+
+    def describe(self) -> str:
+        return f"As many epochs of {self.iters_per_epoch} iterations as fit the time"

@@ -6,6 +6,7 @@ from toolbox.engine.hooks.divergence import DivergenceHook
 from toolbox.engine.hooks.evaluating import EvalHook
 from toolbox.engine.hooks.heap import HeapHook
 from toolbox.engine.hooks.logging import LogHook
+from toolbox.engine.hooks.pacing import PaceHook
 from toolbox.engine.hooks.results import ResultsHook
 from toolbox.engine.hooks.saving import CheckpointHook
 from toolbox.engine.hooks.scheduling import MomentumHook, RateHook
@@ -20,6 +21,7 @@ __all__ = [
     "LogHook",
     "MomentumHook",
     "NormAverageHook",
+    "PaceHook",
     "RateHook",
     "ResultsHook",
     "Runner",

@@ -23,21 +23,21 @@ class EMAHook(Hook):
     priority = "HIGH"
 
     def __init__(self, runner: Runner, horizon: Positive = 0.01, ramp: NonNegative = 0.004) -> None:
-        self.horizon, self.ramp = (
-            max(1, span * runner.updates_per_epoch * runner.max_epochs) if span < 1 else span
-            for span in (horizon, ramp)
-        )
+        self.spans = horizon, ramp
         self.model = runner.eval_model = copy.deepcopy(runner.model).eval().requires_grad_(False)
         self.averages, self.live = _floats(self.model), _floats(runner.model)
         self.updates = 0
 
     def describe(self, runner: Runner) -> str:
-        return f"The EMA averages the last {self.horizon:.0f} updates, with a ramp of {self.ramp:.0f}."
+        if runner.max_minutes and self.spans[0] < 1:
+            return f"The EMA averages the last {self.spans[0]:.1%} of the run."
+        return "The EMA averages the last {:.0f} updates, with a ramp of {:.0f}.".format(*self._in_updates(runner))
 
     def after_train_iter(self, runner: Runner, **_: Any) -> None:
         if runner.step.updated:
             self.updates += 1
-            decay = (1 - 1 / self.horizon) * (1 - math.exp(-self.updates / self.ramp))
+            horizon, ramp = self._in_updates(runner)
+            decay = (1 - 1 / horizon) * (1 - math.exp(-self.updates / ramp))
             torch._foreach_lerp_(self.averages, self.live, 1 - decay)
 
     def state_dict(self) -> dict[str, Any]:
@@ -46,6 +46,10 @@ class EMAHook(Hook):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.updates = state["updates"]
         self.model.load_state_dict(state["weights"])
+
+    def _in_updates(self, runner: Runner) -> list[float]:
+        total = runner.updates_per_epoch * runner.max_iters / runner.schedule.iters_per_epoch
+        return [max(1, span * total) if span < 1 else span for span in self.spans]
 
 
 class NormAverageHook(Hook):

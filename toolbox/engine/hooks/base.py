@@ -8,7 +8,7 @@ Runner = EpochBasedRunner
 
 
 class Hook(mmengine.hooks.Hook):
-    """mmengine's stages and priorities, with three additions.
+    """mmengine's stages and priorities, with a few additions.
 
     A hook that has `state_dict()` and `load_state_dict(state)` is saved and resumed with the run.
     """
@@ -17,9 +17,16 @@ class Hook(mmengine.hooks.Hook):
         """One line on what this hook will do, for the plan that is logged before training."""
         return None
 
+    def prepare(self, runner: Runner) -> None:
+        """The last chance to refuse a run before it takes a work directory."""
+
+    def closing_seconds(self, runner: Runner) -> float:
+        """How long this hook will take after the last step, for `runner.max_minutes` to set aside."""
+        return 0
+
     def close(self, runner: Runner) -> None:
         """Release what the hook holds. Called however the run ends."""
 
 
 def ends_epoch(runner: Runner, batch_idx: int) -> bool:
-    return batch_idx + 1 == runner.schedule.iters_per_epoch
+    return batch_idx + 1 == runner.schedule.epoch_length(runner.epoch)

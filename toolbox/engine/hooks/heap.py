@@ -16,7 +16,7 @@ class HeapHook(Hook):
 
     def __init__(self) -> None:
         self.libc: Any = None
-        self.size = ""
+        self.pixels = 0
 
     def before_run(self, runner: Runner) -> None:
         if runner.process.device == "cpu" and platform.libc_ver()[0] == "glibc":
@@ -25,8 +25,9 @@ class HeapHook(Hook):
             self.libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
 
     def before_train_iter(self, runner: Runner, data_batch: Batch, **_: Any) -> None:
-        if self.libc and data_batch.size != self.size:  # what was freed no longer fits what is asked for
-            self.size = data_batch.size
+        pixels = sum(tensor.numel() for tensor in data_batch.inputs.values())
+        if self.libc and pixels != self.pixels:  # what was freed no longer fits what is asked for
+            self.pixels = pixels
             self.libc.malloc_trim(0)
 
     def close(self, runner: Runner) -> None:

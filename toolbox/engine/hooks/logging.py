@@ -36,7 +36,7 @@ class LogHook(Hook):
             self.writer = SummaryWriter(runner.work_dir, purge_step=runner.iter + 1 if runner.iter else None)
 
     def before_train_epoch(self, runner: Runner) -> None:
-        self.title = f"Epoch {runner.epoch + 1}/{runner.max_epochs}"
+        self.title = f"Epoch {runner.epoch + 1}" + ("" if runner.max_minutes else f"/{runner.max_epochs}")
         self.bar.reset(self.task, total=runner.schedule.iters_per_epoch, description=self.title)
         if shows_progress():
             self.bar.start()
@@ -78,7 +78,9 @@ class LogHook(Hook):
         boxes = losses.pop("boxes")
         now, done = time.perf_counter(), runner.iter + 1
         speed, waiting = self.images / (now - self.opened), self.waited / (now - self.opened)
-        left = timedelta(seconds=round((now - self.began) / (done - self.first_iter) * (runner.max_iters - done)))
+        forecast = (now - self.began) / (done - self.first_iter) * (runner.max_iters - done)
+        seconds = max(0, runner.max_minutes * 60 - runner.seconds()) if runner.max_minutes else forecast
+        left = timedelta(seconds=round(seconds))
         memory = memory_used(runner.process.device) / 2**30
         rate = rates(runner)
         log.info(

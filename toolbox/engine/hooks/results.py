@@ -1,7 +1,6 @@
 """results.csv: one row for each epoch."""
 
 import csv
-import time
 from typing import Any
 
 from torch import Tensor
@@ -28,7 +27,7 @@ class ResultsHook(Hook):
 
     def after_train_epoch(self, runner: Runner) -> None:
         row = runner.history[-1]
-        row["seconds"] = time.perf_counter() - runner.started
+        row["seconds"] = runner.seconds()
         first = {key: row[key] for key in ("epoch", "seconds")}
         runner.history[-1] = first | self.losses.take() | rates(runner) | row
         self._write(runner)

@@ -1,6 +1,7 @@
 """Writing last.pt, best.pt and the checkpoints of single epochs."""
 
 import math
+import time
 from dataclasses import asdict
 from typing import Any
 
@@ -26,12 +27,15 @@ class CheckpointHook(Hook):
         self.interval, self.max_keep_ckpts = interval, max_keep_ckpts
         self.best: dict[str, Any] | None = None
         """The `meta` of best.pt."""
+        self.seconds = 0.0
 
     def describe(self, runner: Runner) -> str | None:
         before = runner.schedule.last_phase_epoch
-        return (
-            f"epoch{before}.pt, from just before the last phase, is kept." if 0 < before < runner.max_epochs else None
-        )
+        is_known = 0 < before < runner.max_epochs and not runner.max_minutes
+        return f"epoch{before}.pt, from just before the last phase, is kept." if is_known else None
+
+    def closing_seconds(self, runner: Runner) -> float:
+        return self.seconds
 
     def before_train(self, runner: Runner) -> None:
         self.folder = WorkDir(runner.work_dir)
@@ -40,7 +44,7 @@ class CheckpointHook(Hook):
             self.best = load_checkpoint(self.folder.best).meta
 
     def after_train_epoch(self, runner: Runner) -> None:
-        training = runner.state_dict()
+        began, training = time.perf_counter(), runner.state_dict()
         if not runner.process.is_main:
             return
         done, before_last_phase = runner.epoch + 1, runner.schedule.last_phase_epoch
@@ -56,6 +60,7 @@ class CheckpointHook(Hook):
         if self.max_keep_ckpts:
             for number in set(self.folder.epochs()[: -self.max_keep_ckpts]) - {before_last_phase}:
                 self.folder.epoch(number).unlink()
+        self.seconds = time.perf_counter() - began
 
     def after_run(self, runner: Runner) -> None:
         if self.best is None or "best_key" not in runner.meta:

@@ -1,8 +1,12 @@
-"""Folding BatchNorm into convolutions, for prediction."""
+"""Finding BatchNorm layers, and folding them into convolutions for prediction."""
 
 from mmcv.cnn import ConvModule
 from mmcv.cnn.utils import fuse_conv_bn
 from torch import nn
+
+
+def batch_norms(model: nn.Module) -> dict[str, nn.Module]:
+    return {name: part for name, part in model.named_modules() if isinstance(part, nn.modules.batchnorm._NormBase)}
 
 
 def fold_norms(model: nn.Module) -> nn.Module:

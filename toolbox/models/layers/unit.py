@@ -1,4 +1,4 @@
-"""Convolution, BatchNorm and SiLU as one unit, with a leaner backward pass for fp32 on a CPU."""
+"""Convolution, BatchNorm and SiLU as one unit, with shorter ways through it for training on a CPU."""
 
 from typing import Any
 
@@ -19,16 +19,47 @@ _SLOW_WEIGHT_GRADIENTS = torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 class ConvUnit(ConvModule):
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        if self._folds(x):
+            return self._folded(x)
         if not self._is_lean(x):
             return super().forward(x)
         return _LeanUnit.apply(x, self.conv.weight, self.bn.weight, self.bn.bias, self.conv, self.bn)
 
+    def _folds(self, x: Tensor) -> bool:
+        """On a GPU, launching the small kernels of folding would cost more than the pass that it saves."""
+        return x.is_cpu and type(self.bn) is nn.BatchNorm2d and not self.bn.training
+
+    def _folded(self, x: Tensor) -> Tensor:
+        """With fixed statistics, BatchNorm only scales the weights and adds a bias, and it still learns."""
+        conv, norm = self.conv, self.bn
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt_()
+        weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias.addcmul(norm.running_mean, scale, value=-1)
+        if weight.requires_grad and _is_eager_fp32(x) and _takes_products(conv, len(x)):
+            return self.activate(_Convolution.apply(x, weight, bias, conv))
+        return self.activate(conv._conv_forward(x, weight, bias))
+
     def _is_lean(self, x: Tensor) -> bool:
-        if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or not torch.is_grad_enabled():
+        if not (torch.is_grad_enabled() and _is_eager_fp32(x)):
             return False
         is_plain = type(self.bn) is nn.BatchNorm2d and self.bn.training and type(self.activate) is nn.SiLU
-        pays = x.numel() >= _CHUNK // 4 or (_SLOW_WEIGHT_GRADIENTS and _is_worth_unfolding(self.conv, len(x)))
-        return is_plain and pays and x.is_cpu and x.dtype == torch.float32
+        return is_plain and (x.numel() >= _CHUNK // 4 or _takes_products(self.conv, len(x)))
+
+
+def _is_eager_fp32(x: Tensor) -> bool:
+    is_plain = not torch.compiler.is_compiling() and not torch.is_autocast_enabled("cpu")
+    return is_plain and x.is_cpu and x.dtype == torch.float32
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> Tensor:
+        ctx.conv = conv
+        ctx.save_for_backward(x, weight)
+        return conv._conv_forward(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return *_conv_gradients(ctx, gradient), gradient.sum(dim=(0, 2, 3)), None
 
 
 class _LeanUnit(torch.autograd.Function):
@@ -53,25 +84,29 @@ class _LeanUnit(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, normed, scale, shift, inverse_std = ctx.saved_tensors
+        normed, scale, shift, inverse_std = ctx.saved_tensors[2:]
         gradient = aten.silu_backward(gradient, normed)
         # Read as an input with mean `shift` and deviation `scale`, the output normalises to the same values.
         gradient, d_scale, d_shift = aten.native_batch_norm_backward(
             gradient, normed, scale * scale * inverse_std, None, None, shift, 1 / scale, True, 0, [True] * 3
         )
-        conv, (wants_x, wants_weight) = ctx.conv, ctx.needs_input_grad[:2]
-        by_products = wants_weight and _SLOW_WEIGHT_GRADIENTS and _is_worth_unfolding(conv, len(x))
-        geometry = (conv.stride, conv.padding, (1, 1), False, (0, 0), conv.groups)
-        wanted = [wants_x, wants_weight and not by_products, False]
-        d_x, d_weight, _ = aten.convolution_backward(gradient, x, weight, None, *geometry, wanted)
-        if by_products:
-            d_weight = weight_gradient(x, gradient, conv.kernel_size[0], conv.stride[0])
-        return d_x, d_weight, d_scale, d_shift, None, None
+        return *_conv_gradients(ctx, gradient), d_scale, d_shift, None, None
 
 
-def _is_worth_unfolding(conv: nn.Conv2d, batch: int) -> bool:
+def _conv_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    """For the input and the weight, which are the first two arguments and the first two saved tensors of `ctx`."""
+    conv, (x, weight), (wants_x, wants_weight) = ctx.conv, ctx.saved_tensors[:2], ctx.needs_input_grad[:2]
+    by_products = wants_weight and _takes_products(conv, len(x))
+    geometry = (conv.stride, conv.padding, (1, 1), False, (0, 0), conv.groups)
+    wanted = [wants_x, wants_weight and not by_products, False]
+    d_x, d_weight, _ = aten.convolution_backward(gradient, x, weight, None, *geometry, wanted)
+    return d_x, weight_gradient(x, gradient, conv.kernel_size[0], conv.stride[0]) if by_products else d_weight
+
+
+def _takes_products(conv: nn.Conv2d, batch: int) -> bool:
+    """Whether the weight gradient is quicker as matrix products."""
     is_large = conv.kernel_size[0] > 1 or conv.in_channels * conv.out_channels > 2**14
-    return is_large and conv.groups == 1 and batch % torch.get_num_threads() == 0
+    return _SLOW_WEIGHT_GRADIENTS and is_large and conv.groups == 1 and batch % torch.get_num_threads() == 0
 
 
 def weight_gradient(x: Tensor, gradient: Tensor, kernel: int, stride: int) -> Tensor:

@@ -67,7 +67,8 @@ class SimOTA:
         lowest = torch.full_like(anchors, torch.inf, dtype=boxes.dtype)
         # A CPU is fastest on chunks that stay in its cache; a GPU on as few as possible.
         chunk = max(1, (self.max_pairs or 2 ** (18 if boxes.is_cpu else 24)) // (batch * count))
-        for first in range(0, objects, chunk):
+        for number in range((objects + chunk - 1) // chunk):  # a compiled loss then depends on this count alone
+            first = number * chunk
             part = Targets(*(column[:, first : first + chunk] for column in targets))
             ious, costs = self._costs(candidates, part)
             k = ious.topk(top_k, sorted=False).values.sum(dim=2, keepdim=True).floor().clamp(min=1)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from toolbox.models.layers.blocks import Blocks
 from toolbox.models.yolox.decoding import Grid, decode_boxes, flatten
 from toolbox.models.yolox.loss import yolox_loss
-from toolbox.registry import MODELS, NonNegative, Part, Spec
+from toolbox.registry import MODELS, NonNegative, Part, Probability, Spec
 from toolbox.structures.batch import Progress, Targets
 
 _PRIOR_BIAS = -math.log(99)
@@ -22,7 +22,7 @@ class YOLOXHead(nn.Module):
     """`l1_weight` weighs the L1 loss of the last phase.
 
     `new_classes` says how fine-tuning starts a class that the loaded weights lack: at `random`, or from the
-    `mean` of their classes.
+    `mean` of their classes. With a `class_balance` of 1, each class in a batch weighs the same, as it does in mAP.
     """
 
     def __init__(
@@ -35,9 +35,11 @@ class YOLOXHead(nn.Module):
         box_loss: Annotated[Spec | None, Part(MODELS, "IoULoss")] = None,
         l1_weight: NonNegative = 1.0,
         new_classes: Literal["random", "mean"] = "random",
+        class_balance: Probability = 0,
     ) -> None:
         super().__init__()
         self.strides, self.l1_weight, self.new_classes = tuple(strides), l1_weight, new_classes
+        self.class_balance = class_balance
         self.assigner = MODELS.build(assigner or {}, "assigner", "SimOTA")
         self.box_loss = MODELS.build(box_loss or {}, "box_loss", "IoULoss")
         width = blocks.channels(256)
@@ -73,7 +75,8 @@ class YOLOXHead(nn.Module):
         outputs, grid = flatten(maps), Grid.of(maps, self.strides)
         fixed = outputs.detach()
         matches = self.assigner(decode_boxes(fixed[..., :4], grid.cells, grid.strides), fixed[..., 4:], grid, targets)
-        return yolox_loss(outputs, grid, targets, matches, self.box_loss, self.l1_weight * progress.last_phase)
+        l1_weight = self.l1_weight * progress.last_phase
+        return yolox_loss(outputs, grid, targets, matches, self.box_loss, l1_weight, self.class_balance)
 
     def decode(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         outputs, grid = flatten(maps), Grid.of(maps, self.strides)

@@ -19,6 +19,7 @@ def yolox_loss(
     matches: Matches,
     box_loss: Callable[[Tensor, Tensor], Tensor],
     l1_weight: Tensor,
+    class_balance: float = 0,
 ) -> dict[str, Tensor]:
     """outputs: (B, A, 5 + C). Each term is a sum, divided by this rank's number of positive anchors."""
     weights = matches.valid.float()
@@ -32,6 +33,10 @@ def yolox_loss(
     class_targets = torch.zeros_like(positives[..., 5:]).scatter(2, labels, quality)
     is_positive = torch.zeros_like(outputs[..., 4]).scatter(1, matches.anchors, weights)
     counted = torch.where(grid.covered(targets.boxes, targets.ignore), is_positive, 1.0)
+    divisor = weights.sum().clamp(min=1)
+    if class_balance:
+        weights = balanced(weights, labels[..., 0], outputs.shape[2] - 5, class_balance)
+        counted = counted * torch.ones_like(counted).scatter(1, matches.anchors, torch.where(matches.valid, weights, 1))
     distance = (positives[..., :4] - encode_boxes(wanted, cells, strides)).abs().sum(dim=2)
 
     sums = {
@@ -40,5 +45,11 @@ def yolox_loss(
         "loss_cls": bce(positives[..., 5:], class_targets, weights[..., None], reduction="sum"),
         "loss_l1": (distance * weights).sum() * l1_weight,
     }
-    divisor = weights.sum().clamp(min=1)
     return {name: total / divisor for name, total in sums.items()}
+
+
+def balanced(weights: Tensor, labels: Tensor, classes: int, power: float) -> Tensor:
+    """`weights`, each divided by its class's total to the `power`, and scaled back to the same sum."""
+    totals = weights.new_zeros(classes).scatter_add(0, labels.flatten(), weights.flatten())
+    shares = weights * totals.clamp(min=1)[labels] ** -power
+    return shares * (weights.sum() / shares.sum().clamp(min=1e-12))

@@ -1,0 +1,97 @@
+"""This project beside its peers, which are installed on first use. Name cases to run only those."""
+
+import argparse
+import statistics
+
+from measuring import DATA, NANO_WEIGHTS, hardware, run_command
+from racing import DEVICE, install_peers, race, report
+
+from toolbox.data.image_data import ImageData
+
+ORIGINAL_MAP = {"bccd": 0.587, "aquarium": 0.258}
+"""What the original code reaches in 60 epochs: nano at 416, batch 16, cached, from its authors' weights."""
+NANO = {"model": "nano", "size": 416, "weights": str(NANO_WEIGHTS)}
+SCRIPTS = {"detbox": "detbox", "original YOLOX": "original", "Ultralytics YOLOv8s": "yolov8"}
+
+
+def entries(task: str, count: int = 3) -> dict[str, tuple[str, str]]:
+    return {name: (script, task) for name, script in list(SCRIPTS.items())[:count]}
+
+
+def loader() -> None:
+    settings = {"size": 640, "lap_steps": 8, "one_core": True, "device": "cpu", "workers": 0}
+    report(
+        "Loader: mosaic and MixUp at 640, cached, one core", race(entries("loader"), DATA / "coco_50", 9, **settings)
+    )
+
+
+def training() -> None:
+    if DEVICE != "cpu":
+        laps = race(entries("training"), DATA / "bccd", 5, repeats=32, warm_up=2, size=640, batch=32, lap_steps=25)
+        report("Training s at 640, batch 32", laps)
+        return
+    report("Training s at 416, batch 8", race(entries("training"), DATA / "bccd", 7, size=416, lap_steps=2))
+    laps = race(entries("training", 2), DATA / "bccd", 7, batch=16, lap_steps=3, **NANO)
+    report("Training nano at 416, batch 16", laps)
+
+
+def inference(task: str) -> None:
+    report(f"{task.title()}: nano at 416", race(entries(task, 2), DATA / "coco_50", 5, **NANO))
+    report(f"{task.title()}: s at 640, with random weights", race(entries(task), DATA / "coco_50", 3, size=640))
+
+
+def scoring() -> None:
+    both = {"detbox": ("detbox", "scoring"), "pycocotools": ("detbox", "plain_scoring")}
+    report("Scoring 5,000 images of 100 detections", race(both, DATA / "coco_50", 2, 100, warm_up=0, size=640))
+
+
+def accuracy(name: str) -> None:
+    """Our seconds run from the command's start, validation included. The original's are its training alone."""
+    data, goal = ImageData(str(DATA / name)), ORIGINAL_MAP[name]
+    data.load("train")
+    steps = -(-len(data.indexes["train"]) // 16)
+    only = {"original": ("original", "training")}
+    laps = race(only, DATA / name, 2 * steps, warm_up=2, batch=16, lap_steps=1, **NANO)["original"]
+    theirs = 30 * sum(lap["seconds"] for lap in laps)
+    print(f"Time to mAP {goal} on {name}\n  original YOLOX: {theirs:.0f} s, which is 30 times two epochs", flush=True)
+
+    command = ["train", "configs/finetune/yolox_nano.py", "--data", DATA / name, "--load-from", NANO_WEIGHTS]
+    reached = []
+    for seed in (0, 1):
+        run = run_command(*command, "--seed", seed)
+        reached.append(next((row["seconds"] for row in run.rows if row.get("mAP", 0) >= goal), float("inf")))
+        print(f"  default recipe, seed {seed}: there after {reached[-1]:.0f} s; {run}", flush=True)
+    print(f"  detbox is {theirs / statistics.mean(reached):.1f} times as soon")
+    for share, seeds in ((30, (0, 1)), (3, (0,) if name == "aquarium" else ())):
+        for seed in seeds if DEVICE == "cpu" else ():
+            run = run_command(
+                *command, "--seed", seed, "--cfg-options", f"runner.max_minutes={theirs / share / 60:.3f}"
+            )
+            print(f"  given 1/{share} of the time, {theirs / share:.0f} s, seed {seed}: {run}", flush=True)
+
+
+CASES = {
+    "loader": loader,
+    "training": training,
+    "validation": lambda: inference("validation"),
+    "prediction": lambda: inference("prediction"),
+    "scoring": scoring,
+    "bccd": lambda: accuracy("bccd"),
+    "aquarium": lambda: accuracy("aquarium"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    names = parser.parse_args().cases or list(CASES)
+    if unknown := set(names) - {*CASES, "install"}:
+        parser.error(f"no such case: {', '.join(unknown)}")
+    install_peers()
+    print(hardware(), flush=True)
+    for name in filter(CASES.get, names):
+        CASES[name]()
+
+
+if __name__ == "__main__":
+    main()

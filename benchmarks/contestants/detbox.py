@@ -1,0 +1,120 @@
+"""This project, with the published recipe and default settings."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from turns import Turn, serve
+
+import toolbox
+from toolbox.checkpoint import Checkpoint, load_checkpoint
+from toolbox.config import load_config
+from toolbox.engine.detection import detect_split
+from toolbox.engine.hooks import Hook, Runner
+from toolbox.evaluation.coco_files import ground_truth
+from toolbox.evaluation.scoring import Scorer
+from toolbox.hardware import choose_precision
+from toolbox.models.weights import restore_model
+from toolbox.registry import DATASETS, HOOKS, MODELS
+from toolbox.structures.detections import Detections
+from toolbox.structures.geometry import xyxy_to_xywh
+from toolbox.structures.process import Process
+from toolbox.structures.schedule import Schedule
+
+
+def recipe(turn: Turn) -> tuple[str, dict[str, Any]]:
+    options = {"data.input_size": turn.size, "data.multiscale": None, "data.samples_per_gpu": turn.batch}
+    return f"configs/yolox/yolox_{turn.model}_coco.py", options | {"data.workers_per_gpu": turn.workers}
+
+
+def opened(turn: Turn) -> tuple[Any, Any]:
+    cfg = load_config(*recipe(turn), turn.coco)
+    data = DATASETS.build(cfg.data, "data", "ImageData")
+    data.load("train", "val")
+    return cfg, data
+
+
+def weights(turn: Turn, cfg: Any, data: Any) -> Checkpoint:
+    if turn.weights:
+        return load_checkpoint(turn.weights)
+    index = data.indexes["val"]
+    state = MODELS.build(cfg.model, "model", num_classes=len(index.classes)).state_dict()
+    return Checkpoint(cfg.tree()["model"], state, list(index.classes), list(index.class_ids), data.preprocessing(), {})
+
+
+def loader(turn: Turn) -> None:
+    for _ in opened(turn)[1].train_loader(Schedule(1, 10**6), 0, 0, Process()):
+        turn.step()
+
+
+def training(turn: Turn) -> None:
+    @HOOKS.register_module()
+    class Laps(Hook):
+        priority, waited = "LOWEST", 0.0
+
+        def after_train_iter(self, runner: Runner, **_: Any) -> None:
+            self.waited += runner.data_seconds
+            if turn.step(waited=self.waited):
+                self.waited = 0
+
+    config, options = recipe(turn)
+    options |= {"custom_hooks": [{"type": "Laps"}], "compile": turn.device != "cpu"}
+    toolbox.train(config, turn.coco, load_from=turn.weights, validate=False, device=turn.device, cfg_options=options)
+
+
+def validation(turn: Turn) -> None:
+    cfg, data = opened(turn)
+    model, batches = restore_model(weights(turn, cfg, data), "weights"), data.eval_loader("val", Process(turn.device))
+    scorer, precision = Scorer(data.indexes["val"], ["coco"], None, "hotcoco"), choose_precision("auto", turn.device)
+    while True:
+        found = detect_split(model, batches, len(batches), cfg.test_cfg, turn.device, precision)
+        turn.lap(len(found), mAP=scorer.score(found).summary["mAP"])
+
+
+def prediction(turn: Turn) -> None:
+    weights(turn, *opened(turn)).save(Path("model.pt"))
+    predictor = toolbox.Predictor("model.pt", device=turn.device)
+    while True:
+        turn.lap(len([predictor(file) for file in turn.files]))
+
+
+def guesses(turn: Turn) -> tuple[Any, dict[int, Detections]]:
+    """100 detections for each image: near misses of its objects, a third of them with a wrong class."""
+    index, rng, found = opened(turn)[1].indexes["val"], np.random.default_rng(0), {}
+    for image in range(len(index)):
+        own = index.rows(image)
+        rows = rng.integers(*((own.start, own.stop) if own.stop > own.start else (0, len(index.boxes))), 100)
+        boxes = np.sort((index.boxes[rows] + rng.normal(0, 8, (100, 4))).reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+        labels = np.where(rng.random(100) < 1 / 3, rng.integers(len(index.classes), size=100), index.labels[rows])
+        found[image] = Detections(boxes.astype("f4"), np.sort(rng.random(100, "f4"))[::-1], labels)
+    return index, found
+
+
+def scoring(turn: Turn) -> None:
+    index, found = guesses(turn)
+    turn.start()
+    while True:
+        turn.lap(len(index), mAP=Scorer(index, ["coco"], None, "hotcoco").score(found).summary["mAP"])
+
+
+def plain_scoring(turn: Turn) -> None:
+    """pycocotools by itself, from the same arrays."""
+    index, found = guesses(turn)
+    dataset = ground_truth(index, range(len(index)), range(len(index.classes)))
+    rows = [np.column_stack([[i] * 100, xyxy_to_xywh(d.boxes), d.scores, d.labels]) for i, d in found.items()]
+    turn.start()
+    while True:
+        truth = COCO()
+        truth.dataset = dataset
+        truth.createIndex()
+        evaluator = COCOeval(truth, truth.loadRes(np.concatenate(rows)), "bbox")
+        evaluator.evaluate()
+        evaluator.accumulate()
+        evaluator.summarize()
+        turn.lap(len(index), mAP=evaluator.stats[0])
+
+
+if __name__ == "__main__":
+    serve(globals())

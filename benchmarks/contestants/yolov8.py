@@ -1,0 +1,53 @@
+"""Ultralytics' YOLOv8s, which has the arithmetic of YOLOX-s. It is built from its YAML, so only speed compares."""
+
+from typing import Any
+
+from turns import Turn, serve
+from ultralytics import YOLO
+from ultralytics.cfg import get_cfg
+from ultralytics.data import build_dataloader, build_yolo_dataset
+from ultralytics.data.utils import check_det_dataset
+
+AUGMENTATION = {"cache": "ram", "mosaic": 1.0, "mixup": 1.0, "degrees": 10.0, "shear": 2.0}
+
+
+def options(turn: Turn) -> dict[str, Any]:
+    speed = {"channels_last": True, "compile": turn.device != "cpu"}
+    return speed | {"imgsz": turn.size, "device": turn.device, "verbose": False}
+
+
+def loader(turn: Turn) -> None:
+    data, settings = check_det_dataset(turn.yolo), get_cfg(overrides=AUGMENTATION | {"imgsz": turn.size})
+    source = build_dataloader(
+        build_yolo_dataset(settings, data["train"], turn.batch, data), turn.batch, 0, drop_last=True, device="cpu"
+    )
+    while True:
+        for _ in source:
+            turn.step()
+
+
+def training(turn: Turn) -> None:
+    model = YOLO("yolov8s.yaml")
+    model.add_callback("on_train_batch_end", lambda _: turn.step())
+    bare = {"val": False, "plots": False, "save": False, "deterministic": False, "pretrained": False}
+    sizes = {"batch": turn.batch, "nbs": turn.batch, "workers": turn.workers, "epochs": 300}
+    model.train(data=turn.yolo, optimizer="SGD", **options(turn), **AUGMENTATION, **bare, **sizes)
+
+
+def validation(turn: Turn) -> None:
+    """Its clock starts once the model and the data are ready, as the others' do."""
+    model = YOLO("yolov8s.yaml")
+    model.add_callback("on_val_start", lambda _: turn.start())
+    while True:
+        model.val(data=turn.yolo, batch=turn.batch, workers=turn.workers, plots=False, **options(turn))
+        turn.lap(len(turn.files))
+
+
+def prediction(turn: Turn) -> None:
+    model = YOLO("yolov8s.yaml")
+    while True:
+        turn.lap(len([model.predict(file, **options(turn)) for file in turn.files]))
+
+
+if __name__ == "__main__":
+    serve(globals())
