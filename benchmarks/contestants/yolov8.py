@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from turns import Turn, serve
 from ultralytics import YOLO
 from ultralytics.cfg import get_cfg
@@ -9,6 +10,15 @@ from ultralytics.data import build_dataloader, build_yolo_dataset
 from ultralytics.data.utils import check_det_dataset
 
 AUGMENTATION = {"cache": "ram", "mosaic": 1.0, "mixup": 1.0, "degrees": 10.0, "shear": 2.0}
+THREADS = torch.get_num_threads()
+
+
+def network() -> YOLO:
+    """Left alone, Ultralytics keeps one core free, which on two cores is half of them."""
+    model = YOLO("yolov8s.yaml")
+    for event in ("on_train_start", "on_val_start", "on_predict_start"):
+        model.add_callback(event, lambda _: torch.set_num_threads(THREADS))
+    return model
 
 
 def options(turn: Turn) -> dict[str, Any]:
@@ -27,7 +37,7 @@ def loader(turn: Turn) -> None:
 
 
 def training(turn: Turn) -> None:
-    model = YOLO("yolov8s.yaml")
+    model = network()
     model.add_callback("on_train_batch_end", lambda _: turn.step())
     bare = {"val": False, "plots": False, "save": False, "deterministic": False, "pretrained": False}
     sizes = {"batch": turn.batch, "nbs": turn.batch, "workers": turn.workers, "epochs": 300}
@@ -36,7 +46,7 @@ def training(turn: Turn) -> None:
 
 def validation(turn: Turn) -> None:
     """Its clock starts once the model and the data are ready, as the others' do."""
-    model = YOLO("yolov8s.yaml")
+    model = network()
     model.add_callback("on_val_start", lambda _: turn.start())
     while True:
         model.val(data=turn.yolo, batch=turn.batch, workers=turn.workers, plots=False, **options(turn))
@@ -44,7 +54,7 @@ def validation(turn: Turn) -> None:
 
 
 def prediction(turn: Turn) -> None:
-    model = YOLO("yolov8s.yaml")
+    model = network()
     while True:
         turn.lap(len([model.predict(file, **options(turn)) for file in turn.files]))
 

@@ -11,13 +11,13 @@ data = dict(
     train=dict(
         crowd="ignore",
         difficult="ignore",
-        pipeline=dict(mosaic=dict(prob=0.5), affine=dict(degrees=0, scale=(0.5, 1.5), shear=0), mixup=None),
+        pipeline=dict(affine=dict(degrees=0, scale=(0.5, 1.5), shear=0), mixup=None),
     ),
 )
 
-optimizer = dict(type="Muon", paramwise_cfg=dict(custom_keys=dict(class_outputs=dict(lr_mult=4))))
+optimizer = dict(type="Muon", paramwise_cfg=dict(custom_keys=dict(class_outputs=dict(lr_mult=8))))
 auto_scale_lr = dict(base_lr=4e-3, base_batch_size=8, rule="sqrt")
-lr_config = dict(policy="linear", warmup=0.05, final_ratio=0.02)
+lr_config = dict(policy="linear", warmup=0.05, final_ratio=0.02, sqrt_after=200)
 ema = dict(horizon=0.05, ramp=0.15)
-runner = dict(max_epochs="auto", last_phase=0.2)
+runner = dict(max_epochs="auto", last_phase=0.15)
 evaluation = dict(interval=0.2)

@@ -16,6 +16,7 @@ from toolbox.data.sampler import TrainSampler, evaluation_batches
 from toolbox.data.sizing import Multiscale, Progressive, Shapes, Sizing
 from toolbox.registry import PIPELINES
 from toolbox.structures.geometry import Size
+from toolbox.structures.process import Process
 from toolbox.structures.schedule import Schedule
 
 SIZE = Size(64, 64)
@@ -122,9 +123,18 @@ def test_cached_images_are_decoded_once_and_workers_get_no_copy(shapes, monkeypa
         monkeypatch.setattr(module, "read_image", None)
     runner = runner_for(shapes)
     assert len(list(runner.batches)) == 4
-    held = runner.data.samples("train", cached=True).cache
+    held = runner.data.samples("train", augmented=True, cached=True).cache
     assert held[0].shape == (64, 96, 3)
     assert len(pickle.dumps(held)) < held[0].nbytes
+
+
+@pytest.mark.parametrize("size", [96, 416, 800])
+def test_cached_validation_sees_the_very_pixels_of_the_source(shared, size):
+    data = ImageData(str(shared / "coco_50"), test_size=size)
+    data.load("train", "val")
+    assert data.samples("val", cached=True).cache
+    for plain, cached in zip(*(data.eval_loader("val", Process(), flag) for flag in (False, True)), strict=True):
+        assert torch.equal(plain.inputs["images"], cached.inputs["images"])
 
 
 def test_an_edited_image_is_cached_afresh(tmp_path):

@@ -50,7 +50,7 @@ def test_norms_and_layers_with_a_bias_follow_adamw(fused):
     ours, theirs = network(), network()
     settings = {"lr": 0.01, "betas": (0.8, 0.9), "weight_decay": 0.1}
     optimizers = (
-        Muon(ours.parameters(), ours, fused=fused, **settings),
+        Muon(ours.parameters(), ours, adam_ratio=1, fused=fused, **settings),
         torch.optim.AdamW(theirs.parameters(), **settings),
     )
     for seed in range(3):

@@ -57,6 +57,12 @@ def test_yoloxwarmcos_follows_its_published_formula():
     assert {step: policy.factor(step, schedule) for step in expected} == pytest.approx(expected)
 
 
+def test_a_long_run_also_falls_with_the_root_of_the_iteration():
+    policy = POLICIES.build({"policy": "linear", "sqrt_after": 100})
+    factors = [policy.factor(step, Schedule(1, 1000)) for step in (49, 99, 399, 899)]
+    assert factors == pytest.approx([0.951, 0.901, 0.601 / 2, 0.101 / 3])
+
+
 def test_the_published_schedule_fits_a_short_run(tmp_path):
     """Pitfall 9."""
     options = SMALL | {"data.samples_per_gpu": 8, "runner.max_epochs": 10}

@@ -19,6 +19,7 @@ from toolbox.data.pipeline import Pipeline, PipelineSpec
 from toolbox.data.sampler import TrainSampler, evaluation_batches
 from toolbox.data.samples import Samples
 from toolbox.data.sizing import Multiscale, Progressive, Shapes, Sizing
+from toolbox.data.transforms import Letterbox
 from toolbox.errors import UserError, listing
 from toolbox.files import write_json
 from toolbox.registry import DATASETS, Count, PositiveInt
@@ -195,7 +196,10 @@ class ImageData:
                 "Every training box is a crowd or difficult. Set data.train.difficult=learn, or label more."
             )
         pipeline = self.pipelines["train" if augmented else "val" if split == "val" else "test"]
-        cache = open_cache(index, self.input_size, self.intensity_range, self.cache) if cached else None
+        # The cache resizes exactly as a letterbox does. Any other evaluation pipeline needs the source's pixels.
+        cached &= augmented or list(pipeline.steps.values()) == [Letterbox()]
+        frame = self.input_size if augmented else self.test_size
+        cache = open_cache(index, frame, self.intensity_range, self.cache) if cached else None
         return Samples(index, ignore, pipeline, seed, cache, self.intensity_range)
 
     def train_loader(
@@ -216,11 +220,11 @@ class ImageData:
             painter = Compiled(paint_batch, "the painter", dynamic=True) if compiled else paint_batch
         return Loader(samples, sampler, self.worker_count(process), process, painter)
 
-    def eval_loader(self, split: str, process: Process) -> "Loader":
-        """This rank's share of a split, never augmented."""
+    def eval_loader(self, split: str, process: Process, cached: bool = False) -> "Loader":
+        """This rank's share of a split, never augmented. It is worth caching if it is read again and again."""
         from toolbox.data.loader import Loader
 
-        samples = self.samples(split)
+        samples = self.samples(split, cached=cached)
         draws = evaluation_batches(len(samples), self.batch_size, self.test_size, process.rank, process.world_size)
         return Loader(samples, draws, self.worker_count(process), process)
 

@@ -20,8 +20,8 @@ class Muon(torch.optim.Optimizer):
     """Muon for the layers that have no bias, which are those that a norm follows, and AdamW for the rest.
 
     Before a norm, the scale of a channel's weights is arbitrary, and within YOLOX it differs a thousandfold. So they
-    move by about `lr` times their own size. `betas[0]` is the momentum of both methods, and `steps` counts the
-    Newton-Schulz iterations. torch's own Muon takes no convolutions, and goes through matrices one by one.
+    move by about `lr` times their own size, while AdamW's rate is `adam_ratio` times `lr`. `betas[0]` is the momentum
+    of both, and `steps` counts the Newton-Schulz iterations. torch's own Muon takes no convolutions.
     """
 
     def __init__(
@@ -33,11 +33,13 @@ class Muon(torch.optim.Optimizer):
         eps: Positive = 1e-8,
         weight_decay: NonNegative = 0,
         steps: PositiveInt = 3,
+        adam_ratio: NonNegative = 0.5,
         fused: bool = False,
         precision: str = "fp32",
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "fused": fused})
-        self.steps, self.dtype = steps, torch.bfloat16 if precision == "bf16" else torch.float32
+        self.steps, self.adam_ratio = steps, adam_ratio
+        self.dtype = torch.bfloat16 if precision == "bf16" else torch.float32
         layers = (layer for layer in model.modules() if isinstance(layer, nn.modules.conv._ConvNd | nn.Linear))
         self.matrices = {layer.weight for layer in layers if layer.bias is None}
         self.found_inf: Tensor | None = None
@@ -84,7 +86,9 @@ class Muon(torch.optim.Optimizer):
             self._states(parameters, "exp_avg_sq"),
             [],
             self._states(parameters, "step"),
-            **{key: group[key] for key in ("lr", "eps", "weight_decay")},
+            lr=group["lr"] * self.adam_ratio,
+            eps=group["eps"],
+            weight_decay=group["weight_decay"],
             beta1=group["betas"][0],
             beta2=group["betas"][1],
             fused=group["fused"] or None,

@@ -4,24 +4,33 @@ import math
 from dataclasses import dataclass
 
 from toolbox.console import log
-from toolbox.registry import POLICIES, NonNegative, Positive, config_path
+from toolbox.registry import POLICIES, NonNegative, Positive, PositiveInt, config_path
 from toolbox.structures.schedule import Schedule, Span
 
 
 @POLICIES.register_module("constant")
 @dataclass(frozen=True)
 class Constant:
-    """Rises from `warmup_ratio` to 1 over `warmup`, along a curve of degree `warmup_power`, and stays there."""
+    """Rises from `warmup_ratio` to 1 over `warmup`, along a curve of degree `warmup_power`, and stays there.
+
+    From iteration `sqrt_after` on, any policy also falls as 1 / sqrt(iteration). Short and long runs can then share
+    one base rate.
+    """
 
     warmup: Span = 0
     warmup_ratio: NonNegative = 0
     warmup_power: Positive = 1
+    sqrt_after: PositiveInt | None = None
 
     def __post_init__(self) -> None:
         if self.warmup_ratio and not self.warmup:
             log.warning(f"{config_path('warmup_ratio')} has no effect without a warmup.")
 
     def factor(self, iteration: int, schedule: Schedule) -> float:
+        tempering = math.sqrt(min(1, self.sqrt_after / (iteration + 1))) if self.sqrt_after else 1
+        return tempering * self._shape(iteration, schedule)
+
+    def _shape(self, iteration: int, schedule: Schedule) -> float:
         start, warm = schedule.opening(self.warmup)
         if iteration < warm:
             risen = (iteration - start) / (warm - start)
@@ -30,11 +39,12 @@ class Constant:
 
     def describe(self, schedule: Schedule) -> str:
         rise = f"warms up for {schedule.words(self.warmup)}, then " if self.warmup else ""
+        also = f", and falls as 1 / sqrt(iteration) after {self.sqrt_after}" if self.sqrt_after else ""
         if self.decayed(1) == 1:
-            return f"{rise}holds"
+            return f"{rise}holds{also}"
         shape = type(self).__name__.lower()
         end = "the end" if self.end(schedule) == schedule.iters else "the last phase"
-        return f"{rise}goes ({shape}) to {self.decayed(1):g} of its base by {end}"
+        return f"{rise}goes ({shape}) to {self.decayed(1):g} of its base by {end}{also}"
 
     def end(self, schedule: Schedule) -> int:
         """The iteration at which the decay is complete."""

@@ -121,7 +121,7 @@ class EpochBasedRunner:
             self.schedule, self.iter, self.cfg.seed, self.process, self.step.is_compiled
         )
         if any(mode == "val" for mode, _ in self.cfg.workflow):
-            self.val_dataloader = self.data.eval_loader("val", self.process)
+            self.val_dataloader = self.data.eval_loader("val", self.process, cached=True)
         self.batches: Iterator[Batch] = iter(self.train_dataloader)
         if first := next(self.batches, None):
             self._rehearse(first.to(self.process.device))

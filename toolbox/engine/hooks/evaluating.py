@@ -47,7 +47,7 @@ class EvalHook(Hook):
         self.next_guess = 0.0
         """The fraction of the run at which to guess."""
         self.scorer = Scorer(runner.data.indexes["val"], runner.data.default_metrics, metric, backend)
-        self.loader = runner.data.eval_loader("val", runner.process)
+        self.loader = runner.data.eval_loader("val", runner.process, cached=True)
         self.key = runner.meta["best_key"] = save_best or self.scorer.main_key
         # Scoring nothing now finds any fault that would otherwise wait for the first epoch to end.
         trial = self.scorer.score({}).summary

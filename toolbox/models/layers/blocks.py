@@ -97,6 +97,6 @@ class Focus(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         batch, channels, height, width = images.shape
-        cells = images.permute(0, 2, 3, 1).reshape(batch, height // 2, 2, width // 2, 2, channels)
-        stacked = cells.permute(0, 1, 3, 4, 2, 5).flatten(3)  # one copy, which lands channels-last
-        return self.unit(stacked.permute(0, 3, 1, 2))
+        rows = images.permute(0, 2, 3, 1)
+        pairs = torch.cat([rows[:, 0::2], rows[:, 1::2]], dim=3)  # the only copy, and it lands channels-last
+        return self.unit(pairs.reshape(batch, height // 2, width // 2, 4 * channels).permute(0, 3, 1, 2))

@@ -14,4 +14,6 @@ def fold_norms(model: nn.Module) -> nn.Module:
     for unit in list(model.modules()):
         if isinstance(unit, ConvModule) and unit.order[:2] == ("conv", "norm"):
             fuse_conv_bn(unit)
+            if hasattr(activation := getattr(unit, "activate", None), "inplace"):
+                activation.inplace = True  # type: ignore[union-attr]
     return model

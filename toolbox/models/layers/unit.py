@@ -105,7 +105,7 @@ def _conv_gradients(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor |
 
 def _takes_products(conv: nn.Conv2d, batch: int) -> bool:
     """Whether the weight gradient is quicker as matrix products."""
-    is_large = conv.kernel_size[0] > 1 or conv.in_channels * conv.out_channels > 2**14
+    is_large = conv.out_channels > 16 if conv.kernel_size[0] > 1 else conv.in_channels * conv.out_channels > 2**14
     return _SLOW_WEIGHT_GRADIENTS and is_large and conv.groups == 1 and batch % torch.get_num_threads() == 0
 
 
