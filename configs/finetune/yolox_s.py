@@ -6,18 +6,18 @@ load_from = "https://github.com/Megvii-BaseDetection/YOLOX/releases/download/0.1
 model = dict(norm_eval=True, backbone=dict(frozen_stages=2), head=dict(new_classes="mean", class_balance=0.5))
 data = dict(
     multiscale=None,
-    progressive=dict(start=0.6, until=0.6),
+    progressive=dict(start=0.6, until=0.5),
     rect=True,
     train=dict(
         crowd="ignore",
         difficult="ignore",
-        pipeline=dict(affine=dict(degrees=0, scale=(0.5, 1.5), shear=0), mixup=None),
+        pipeline=dict(mosaic=dict(prob=0.75), affine=dict(degrees=0, scale=(0.5, 1.5), shear=0), mixup=None),
     ),
 )
 
 optimizer = dict(type="Muon", paramwise_cfg=dict(custom_keys=dict(class_outputs=dict(lr_mult=8))))
 auto_scale_lr = dict(base_lr=4e-3, base_batch_size=8, rule="sqrt")
 lr_config = dict(policy="linear", warmup=0.05, final_ratio=0.02, sqrt_after=200)
-ema = dict(horizon=0.05, ramp=0.15)
+ema = dict(horizon=0.1, ramp=0.15)
 runner = dict(max_epochs="auto", last_phase=0.15)
 evaluation = dict(interval=0.2)

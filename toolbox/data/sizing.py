@@ -39,7 +39,7 @@ class Progressive:
     """The input grows in stages from `start` times its size, which it reaches at the fraction `until` of the run."""
 
     start: Annotated[float, Meta(gt=0, le=1)] = 0.6
-    until: Annotated[float, Meta(gt=0, lt=1)] = 0.6
+    until: Annotated[float, Meta(gt=0, lt=1)] = 0.5
 
     def scale(self, fraction: float) -> float:
         return self.start + (1 - self.start) * min(_STAGES, int(_STAGES * fraction / self.until)) / _STAGES

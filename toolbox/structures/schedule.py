@@ -12,7 +12,7 @@ Span = Annotated[float, msgspec.Meta(ge=0)]
 
 def epochs_for(images: int) -> int:
     """The length of a fine-tune. More images need more steps, but fewer passes."""
-    return max(8, round(80 / images ** (1 / 3)))
+    return max(8, round(70 / images ** (1 / 3)))
 
 
 @dataclass
