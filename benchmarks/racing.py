@@ -110,7 +110,9 @@ def race(
                 if entry not in running:
                     running[entry] = Contestant(script, settings | {"task": task}, Path(name) / entry)
                     stack.callback(running[entry].tell, "kill")
-                laps[entry].append(running[entry].lap())
+                laps[entry].append(lap := running[entry].lap())
+                if DEVICE != "cpu":  # a time limit may cut the race short
+                    print(f"({entry}: {lap['items'] / lap['seconds']:.0f} images/s)", flush=True)
         return {entry: done[warm_up:] for entry, done in laps.items()}
 
 

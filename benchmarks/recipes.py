@@ -8,7 +8,6 @@ BCCD = ["--data", str(DATA / "bccd"), "--load-from", str(NANO_WEIGHTS)]
 NANO = ["train", "configs/yolox/yolox_nano_coco.py", *BCCD, "--cfg-options"]
 CASES = {
     "demo": ["demo"],
-    "finetune": ["train", "configs/finetune/yolox_nano.py", *BCCD],
     # The published recipe, as the original code was run to reach 0.557.
     "published": [
         *NANO,
@@ -18,6 +17,21 @@ CASES = {
     # The published recipe at batch 8, changing size often enough to meet all of 320 to 640.
     "multiscale": [*NANO, "runner.max_epochs=2", "data.multiscale.period=1"],
 }
+# The fine-tuning recipe for half a minute, and then without each of its parts.
+ABLATIONS = {
+    "finetune": [],
+    "adamw": [
+        "optimizer=dict(type=AdamW)",
+        "optimizer.paramwise_cfg.custom_keys.class_outputs.lr_mult=15",
+        "model.norm_eval=False",
+    ],
+    "live_norms": ["model.norm_eval=False"],
+    "one_size": ["data.progressive=None", "data.rect=False"],
+    "unbalanced": ["model.head.class_balance=0"],
+    "unfrozen": ["model.backbone.frozen_stages=0"],
+}
+FINE_TUNE = ["train", "configs/finetune/yolox_nano.py", *BCCD, "--cfg-options", "runner.max_minutes=0.5"]
+CASES |= {name: [*FINE_TUNE, *options] for name, options in ABLATIONS.items()}
 
 
 def main() -> None:

@@ -39,7 +39,9 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any], name: str, **options: Any) -> None:
         from torch._functorch import config
+        from torch.fx.experimental import _config as shapes
 
+        shapes.use_duck_shape = False  # or a square first input would be taken to mean that all are square
         if hasattr(config, "force_non_lazy_backward_lowering"):  # a failure inside backward() cannot be undone
             config.force_non_lazy_backward_lowering = True
         self.function, self.name, self.options = function, name, options

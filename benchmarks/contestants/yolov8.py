@@ -1,5 +1,6 @@
 """Ultralytics' YOLOv8s, which has the arithmetic of YOLOX-s. It is built from its YAML, so only speed compares."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ def network() -> YOLO:
 
 def options(turn: Turn) -> dict[str, Any]:
     speed = {"channels_last": True, "compile": turn.device != "cpu"}
-    return speed | {"imgsz": turn.size, "device": turn.device, "verbose": False}
+    return speed | {"imgsz": turn.size, "device": turn.device, "verbose": False, "project": str(Path.cwd())}
 
 
 def loader(turn: Turn) -> None:

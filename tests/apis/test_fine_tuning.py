@@ -21,6 +21,12 @@ def test_loaded_statistics_and_frozen_stages_stay_while_the_rest_learns(shapes, 
             assert torch.equal(value, after[key]) == is_fixed, key
 
 
+@pytest.mark.parametrize(("optimizer", "is_fixed"), [({}, True), ({"type": "SGD", "lr": 0.01}, False)])
+def test_statistics_are_fixed_only_under_the_optimizer_that_suits_them(shapes, nano_weights, optimizer, is_fixed):
+    model = runner_for(shapes, {"load_from": nano_weights, "optimizer": optimizer}, NANO).model
+    assert model.train().neck.lateral5.bn.training != is_fixed
+
+
 def test_statistics_that_were_never_loaded_are_learnt_even_after_resuming(shapes, logged):
     options = {"model.norm_eval": True, "runner.max_epochs": 1}
     train(shapes, options, validate=False)

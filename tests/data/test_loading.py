@@ -74,6 +74,15 @@ def test_rectangular_batches_show_each_image_once_a_lap_at_full_scale(images, ba
     assert all(batch[0].size == tight[sizes[batch[0].image]] for batch in batches if batch not in mixed)
 
 
+def test_a_few_photos_among_panoramas_keep_their_scale():
+    def size(sizes):
+        sizing = Sizing([Size(416, 416)], shapes=Shapes.of(np.array(sizes), Size(416, 416)))
+        return sizing.size(np.random.default_rng(0), 1, [len(sizes) - 1])
+
+    assert size([(2000, 200)] * 97 + [(640, 480)]) == (416, 320)
+    assert size([(2000, 200)]) == (416, 224)
+
+
 @pytest.mark.parametrize("world_size", [1, 2, 3, 8])
 def test_evaluation_sees_each_image_once_at_any_world_size(world_size):
     shares = [evaluation_batches(13, 4, SIZE, rank, world_size) for rank in range(world_size)]

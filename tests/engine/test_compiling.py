@@ -29,7 +29,7 @@ def test_a_compiled_multiscale_run_needs_few_graphs_and_learns_the_same(shapes, 
     compiled, plain = (train(shapes, options | {"compile": flag}, VOC, validate=False) for flag in (True, False))
     assert losses(compiled) == pytest.approx(losses(plain), rel=1e-3)
     assert not any("failed" in line for line in logged)
-    assert 3 <= len(graphs) <= 10
+    assert 3 <= len(graphs) <= 7  # for three functions and five sizes
 
 
 def test_a_run_goes_on_uncompiled_when_the_compiler_fails(shapes, compile_with, logged):

@@ -39,7 +39,7 @@ def test_each_channel_moves_downhill_by_the_rate_times_its_own_size():
     model[0].weight.data *= torch.logspace(-2, 2, 8).view(8, 1, 1, 1)
     before = model[0].weight.detach().clone()
     give_gradients(0, model)
-    Muon(model.parameters(), model, lr=0.01, steps=5).step()
+    Muon(model.parameters(), model, lr=0.005, gain=2, steps=5).step()
     moved = (model[0].weight - before).flatten(1)
     assert (moved.norm(dim=1) / before.flatten(1).norm(dim=1)).tolist() == pytest.approx([0.01] * 8, rel=0.35)
     assert ((moved * model[0].weight.grad.flatten(1)).sum(dim=1) < 0).all()
@@ -50,7 +50,7 @@ def test_norms_and_layers_with_a_bias_follow_adamw(fused):
     ours, theirs = network(), network()
     settings = {"lr": 0.01, "betas": (0.8, 0.9), "weight_decay": 0.1}
     optimizers = (
-        Muon(ours.parameters(), ours, adam_ratio=1, fused=fused, **settings),
+        Muon(ours.parameters(), ours, fused=fused, **settings),
         torch.optim.AdamW(theirs.parameters(), **settings),
     )
     for seed in range(3):

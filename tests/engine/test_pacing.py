@@ -70,11 +70,22 @@ def test_the_whole_schedule_fits_the_time(shapes, clock, step, image, options):
     assert 0.08 < sum(last_phase) / len(last_phase) < 0.4
 
 
-def test_an_epoch_longer_than_the_time_is_cut_short_and_validated(shapes, clock):
+@pytest.mark.parametrize("slow", [[20, 20], [26, 26], [12, 12, 12, 12]])
+def test_slow_first_steps_neither_end_the_run_nor_skip_its_schedule(shapes, clock, slow):
+    clock.step = lambda i: slow[i] if i < len(slow) else 0.5
+    timed(shapes, 1.25, {"lr_config.warmup": 0.3})
+    assert clock.now - 1000 == pytest.approx(75, rel=0.05)
+    _, rates, last_phase = zip(*clock.steps[len(slow) + 1 :], strict=True)
+    assert 2 < rates.index(max(rates)) < len(rates) / 2
+    assert sum(last_phase) < len(last_phase) / 4
+
+
+def test_an_epoch_longer_than_the_time_is_cut_short_and_validated(shapes, clock, logged):
     clock.step = lambda _: 10
     rows = results(timed(shapes, 1.1).work_dir)
     assert [bool(row["mAP"]) for row in rows] == [True]
     assert len(clock.steps) == 6
+    assert any("Only 6 iterations" in line for line in logged)
 
 
 def test_a_resumed_run_takes_only_the_time_that_is_left(shapes, clock):
@@ -121,6 +132,6 @@ def test_replanning_never_makes_the_rate_jump(moves):
     for steps, left in moves:
         iteration += steps
         before = schedule.fraction(iteration), policy.factor(iteration, schedule)
-        schedule.replan(iteration, left)
+        schedule.replan(iteration, left, before[0])
         assert schedule.fraction(iteration) == pytest.approx(before[0], abs=1e-9)
         assert policy.factor(iteration, schedule) == pytest.approx(before[1], abs=1e-6)

@@ -6,8 +6,6 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch
-
 from toolbox.apis.training import build_runner
 from toolbox.config import load_config
 from toolbox.config.loading import DataPaths
@@ -15,7 +13,7 @@ from toolbox.console import log, table, track
 from toolbox.engine.distributed import joined
 from toolbox.engine.runner import EpochBasedRunner
 from toolbox.errors import UserError
-from toolbox.hardware import choose_precision, environment
+from toolbox.hardware import choose_precision, environment, wait_for
 
 PARTS = ("data", "forward", "loss", "backward", "optimizer", "hooks")
 _WARM_UP = 3
@@ -29,7 +27,8 @@ def profile_step(
     if steps < 1:
         raise UserError("--steps must be at least 1.")
     # A compiled step has no seams to time, and the log and checkpoints need a work directory.
-    fixed = {"compile": False, "log_config": None, "runner.max_epochs": 1000}
+    fixed = {"compile": False, "log_config": None, "runner.max_epochs": 1000, "runner.max_minutes": None}
+    fixed["data.progressive"] = None  # the full size is what most of a run's time goes to
     cfg = load_config(config, {**overrides, **fixed, **({"load_from": load_from} if load_from else {})}, data)
     with joined(device, cfg.dist_params) as process:
         runner = build_runner(cfg, process, validate=False)
@@ -50,8 +49,7 @@ def _timed_steps(runner: EpochBasedRunner) -> Iterator[list[float]]:
     marks: list[float] = []
 
     def mark(*_: Any) -> None:
-        if runner.process.on_gpu:
-            torch.cuda.synchronize()
+        wait_for(runner.process.device)
         marks.append(time.perf_counter())
 
     runner.model.register_forward_hook(mark)
@@ -85,7 +83,8 @@ def advice(runner: EpochBasedRunner, shares: Mapping[str, float]) -> Iterator[st
         if (workers := data.worker_count(process)) < process.cores - (0 if process.on_gpu else 2):
             yield f"The step waits for data. Raise data.workers_per_gpu from {workers}."
         else:
-            yield "The step waits for data, and no core is spare. Lower data.train.pipeline.mosaic.prob."
+            remedy = "compile=True paints on the GPU" if process.on_gpu else "Lower data.train.pipeline.mosaic.prob"
+            yield f"The step waits for data, and no core is spare. {remedy}."
     if shares["loss"] > 2 * _WORTH_MENDING:
         yield "Assignment grows with the boxes in a sample. Lower data.train.pipeline.mosaic.prob."
     if shares["optimizer"] + shares["hooks"] > _WORTH_MENDING:
@@ -93,6 +92,8 @@ def advice(runner: EpochBasedRunner, shares: Mapping[str, float]) -> Iterator[st
     if runner.step.precision == "fp32" and (best := choose_precision("auto", process.device)) != "fp32":
         yield f"This hardware is faster in {best}. Set precision=auto."
     if shares["forward"] + shares["backward"] > 0.5:
+        if process.on_gpu:
+            yield "Long runs are compiled, which these steps were not. compile=True compiles a short one too."
         yield (
             "The network takes most of the time, in proportion to the input's area. Lower data.input_size, or when "
             "fine-tuning raise model.backbone.frozen_stages."

@@ -162,6 +162,9 @@ def build_runner(
 
 def _build_model(cfg: Config, classes: list[str], process: Process, resumed: Checkpoint | None) -> nn.Module:
     model = MODELS.build(cfg.model, "model", num_classes=len(classes))
+    if cfg.model.get("norm_eval") == "auto":
+        # With nothing to rescale the activations, steps that ignore the weights' size soon throw them off.
+        model.norm_eval = (cfg.optimizer or {}).get("type") == "Muon"
     if resumed and cfg.model.get("norm_eval"):
         model.norm_eval = resumed.meta["norm_eval"]
     elif cfg.load_from and not resumed:

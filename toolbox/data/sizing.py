@@ -14,6 +14,8 @@ _STAGES = 3
 """How often the input grows. A GPU tunes or compiles its kernels for each size, so there are few."""
 _OBLONG = 0.85
 """An image that fills less of the input's height than this is wide, and of its width, tall."""
+_LEAST_EXTENT = 0.5
+"""A mosaic fits images of any shape into the batch's input, where a thinner one would crush them."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Shapes:
     kinds: np.ndarray
     """(N,) each image's."""
     extents: np.ndarray
-    """(3, 2) the share of the input's width and height that holds nine in ten images of each kind."""
+    """(3, 2) the share of the input's width and height that holds every image of each kind."""
 
     @classmethod
     def of(cls, sizes: np.ndarray, frame: Size) -> "Shapes":
@@ -61,7 +63,7 @@ class Shapes:
         kinds = (shares[:, 1] < _OBLONG) + 2 * (shares[:, 0] < _OBLONG)
         extents = np.ones((3, 2))
         for kind in set(kinds.tolist()) - {0}:
-            extents[kind] = np.quantile(shares[kinds == kind], 0.9, axis=0)
+            extents[kind] = shares[kinds == kind].max(axis=0).clip(min=_LEAST_EXTENT)
         return cls(kinds, extents)
 
 

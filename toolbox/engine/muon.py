@@ -20,8 +20,8 @@ class Muon(torch.optim.Optimizer):
     """Muon for the layers that have no bias, which are those that a norm follows, and AdamW for the rest.
 
     Before a norm, the scale of a channel's weights is arbitrary, and within YOLOX it differs a thousandfold. So they
-    move by about `lr` times their own size, while AdamW's rate is `adam_ratio` times `lr`. `betas[0]` is the momentum
-    of both, and `steps` counts the Newton-Schulz iterations. torch's own Muon takes no convolutions.
+    move by about `gain` * `lr` times their own size. `betas[0]` is the momentum of both methods, and
+    `steps` counts the Newton-Schulz iterations. torch's own Muon takes no convolutions.
     """
 
     def __init__(
@@ -33,12 +33,12 @@ class Muon(torch.optim.Optimizer):
         eps: Positive = 1e-8,
         weight_decay: NonNegative = 0,
         steps: PositiveInt = 3,
-        adam_ratio: NonNegative = 0.5,
+        gain: NonNegative = 4,
         fused: bool = False,
         precision: str = "fp32",
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "fused": fused})
-        self.steps, self.adam_ratio = steps, adam_ratio
+        self.steps, self.gain = steps, gain
         self.dtype = torch.bfloat16 if precision == "bf16" else torch.float32
         layers = (layer for layer in model.modules() if isinstance(layer, nn.modules.conv._ConvNd | nn.Linear))
         self.matrices = {layer.weight for layer in layers if layer.bias is None}
@@ -69,7 +69,7 @@ class Muon(torch.optim.Optimizer):
         weights = torch.stack(parameters).flatten(2)
         rows, columns = ahead.shape[1:]
         # The rows of an orthogonal matrix have the length 1, or less if it is tall.
-        sizes = weights.norm(dim=2, keepdim=True).clamp_(min=_LEAST_SIZE) * max(1, rows / columns) ** 0.5
+        sizes = weights.norm(dim=2, keepdim=True).clamp_(min=_LEAST_SIZE) * (self.gain * max(1, rows / columns) ** 0.5)
         updates = orthogonalise(ahead.to(self.dtype), self.steps) * sizes
         if group["weight_decay"]:
             updates.add_(weights, alpha=group["weight_decay"])
@@ -86,7 +86,7 @@ class Muon(torch.optim.Optimizer):
             self._states(parameters, "exp_avg_sq"),
             [],
             self._states(parameters, "step"),
-            lr=group["lr"] * self.adam_ratio,
+            lr=group["lr"],
             eps=group["eps"],
             weight_decay=group["weight_decay"],
             beta1=group["betas"][0],

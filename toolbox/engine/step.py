@@ -46,7 +46,7 @@ class TrainStep:
     """The gradients of `cumulative_iters` batches are averaged for each update.
 
     An update that is not finite is undone, BatchNorm statistics included. With a fused optimizer nothing here
-    reads a value back from the device.
+    reads a value back from the device, except under Muon in fp16.
     """
 
     def __init__(

@@ -1,7 +1,7 @@
 """A one-stage detector: any backbone, neck and head."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +20,7 @@ class OneStageDetector(nn.Module):
     """`depth`, `width`, `depthwise` and `activation` reach each part that takes `blocks`.
 
     The backbone sees (pixels - `mean`) / `std`, in BGR order unless `rgb`. With `norm_eval`, training leaves
-    BatchNorm's statistics as they were loaded.
+    BatchNorm's statistics as they were loaded; "auto" does so if the optimizer is Muon.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class OneStageDetector(nn.Module):
         rgb: bool = False,
         mean: tuple[float, float, float] = (0, 0, 0),
         std: tuple[Positive, Positive, Positive] = (1, 1, 1),
-        norm_eval: bool = False,
+        norm_eval: bool | Literal["auto"] = False,
     ) -> None:
         super().__init__()
         blocks = Blocks(depth, width, depthwise, activation)

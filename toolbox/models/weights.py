@@ -69,7 +69,10 @@ def check_frozen(model: Any, loaded: Collection[str] = ()) -> None:
     """Layers that are frozen but were given no weights would stay random for the whole run."""
     if getattr(model, "norm_eval", False) and any(f"{name}.running_var" not in loaded for name in batch_norms(model)):
         model.norm_eval = False
-        log.warning("model.norm_eval has no effect here: load_from does not give every BatchNorm its statistics.")
+        log.warning(
+            "model.norm_eval has no effect here: load_from does not give every BatchNorm its statistics. Random "
+            "weights need about ten times a fine-tune's rate, as in configs/demo.py, or a recipe from configs/yolox."
+        )
     frozen = {key for key, parameter in model.named_parameters() if not parameter.requires_grad}
     if unloaded := sorted(frozen.difference(loaded)):
         log.warning(

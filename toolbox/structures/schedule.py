@@ -77,14 +77,17 @@ class TimedSchedule(Schedule):
     def __init__(self, iters_per_epoch: int, last_phase: Span) -> None:
         super().__init__(-(-(10**9) // iters_per_epoch), iters_per_epoch, last_phase)
 
-    def replan(self, iteration: int, left: int, fraction: float | None = None) -> None:
-        """End `left` iterations after `iteration`. The fraction done stays as it is, so that no phase jumps."""
-        fraction = self.fraction(iteration) if fraction is None else fraction
+    def replan(self, iteration: int, left: int, fraction: float) -> None:
+        """End `left` iterations after `iteration`, before which `fraction` of the run is done."""
         self.iters = iteration + left
         self.epochs = math.ceil(self.iters / self.iters_per_epoch)
         self.origin = iteration - left * fraction / (1 - fraction) if left else 0
-        if self.last_phase_iter >= iteration:
-            self.last_phase_iter = max(iteration, self.iters - self.iters_in(self.last_phase))
+        is_fraction = self.last_phase < 1
+        start = self.origin + (1 - self.last_phase) * (self.iters - self.origin)
+        start = math.ceil(start) if is_fraction else self.iters - self.iters_in(self.last_phase)
+        # Once begun, the phase goes on, unless the run has been set back to before it.
+        if self.last_phase_iter >= iteration or (is_fraction and start > iteration):
+            self.last_phase_iter = max(iteration, start) if self.last_phase else self.iters
 
     def opening(self, span: Span) -> tuple[float, float]:
         """Not rounded, or each new plan would move the rate a little."""

@@ -27,7 +27,7 @@ class RateHook(Hook):
         return f"The {self.name} {self.policy.describe(runner.schedule)}."
 
     def before_train(self, runner: Runner) -> None:
-        if runner.schedule.iters_in(self.policy.warmup) > runner.max_iters:
+        if runner.schedule.opening(self.policy.warmup)[1] > runner.max_iters:
             log.warning(
                 f"The run ends before the {self.name} has warmed up. A warmup below 1 is a fraction of the run."
             )
