@@ -34,8 +34,10 @@ def clock(monkeypatch):
 
     @HOOKS.register_module(force=True)
     class Tick(Hook):
-        def after_train_iter(self, runner, outputs, **_):
-            clock.steps.append((clock.now - 1000, runner.optimizer.param_groups[0]["lr"], outputs["loss_l1"] > 0))
+        def before_train_iter(self, runner, **_):
+            clock.steps.append(
+                (clock.now - 1000, runner.optimizer.param_groups[0]["lr"], runner.progress.last_phase > 0)
+            )
             clock.now += clock.step(runner.iter)
 
     monkeypatch.setattr(detection, "Detect", Detect)

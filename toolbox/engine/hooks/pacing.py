@@ -69,7 +69,7 @@ class PaceHook(Hook):
         self.latest = latest
         left = self._seconds_left(runner)
         if pace or left <= 0:
-            self._replan(now, round(left / pace) if left > 0 else 0, was_misled=pace < self.pace / 2)
+            self._replan(now, round(left / pace) if left > 0 else 0, was_misled=pace < self.pace / 4)
         window = _WINDOW * self.minutes * 60 / pace if pace else 1
         self.due = now + max(1, int(min(window, (self.schedule.iters - now) / 3, now - self.first_iter)))
         self.pace, self.window, self.opened = pace, now, time.perf_counter()
