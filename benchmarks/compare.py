@@ -62,7 +62,7 @@ def accuracy(name: str) -> None:
         reached.append(next((row["seconds"] for row in run.rows if row.get("mAP", 0) >= goal), float("inf")))
         print(f"  default recipe, seed {seed}: there after {reached[-1]:.0f} s; {run}", flush=True)
     print(f"  detbox is {theirs / statistics.mean(reached):.1f} times as soon")
-    for share, seeds in ((30, (0, 1)), (3, (0,) if name == "aquarium" else ())):
+    for share, seeds in ((20, (0, 1)), (3, (0,) if name == "aquarium" else ())):
         for seed in seeds if DEVICE == "cpu" else ():
             run = run_command(
                 *command, "--seed", seed, "--cfg-options", f"runner.max_minutes={theirs / share / 60:.3f}"

@@ -36,7 +36,9 @@ class ConvUnit(ConvModule):
         weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias.addcmul(norm.running_mean, scale, value=-1)
         if weight.requires_grad and _is_eager_fp32(x) and _takes_products(conv, len(x)):
             return self.activate(_Convolution.apply(x, weight, bias, conv))
-        return self.activate(conv._conv_forward(x, weight, bias))
+        y = conv._conv_forward(x, weight, bias)
+        is_frozen_silu = type(self.activate) is nn.SiLU and not y.requires_grad
+        return functional.silu(y, inplace=True) if is_frozen_silu else self.activate(y)
 
     def _is_lean(self, x: Tensor) -> bool:
         if not (torch.is_grad_enabled() and _is_eager_fp32(x)):
