@@ -121,7 +121,7 @@ def build_runner(
     set_determinism(cfg.deterministic)
     seed_everything(cfg.seed)
     data = DATASETS.build(cfg.data, "data", "ImageData")
-    data.load("train", *(["val"] if evaluates or any(mode == "val" for mode, _ in cfg.workflow) else []))
+    data.load("train", *(["val"] if evaluates or cfg.has_val_epochs else []))
     data.describe()
     classes = list(data.indexes["train"].classes)
     resumed = (

@@ -97,6 +97,10 @@ class Config:
     touched: frozenset[str] = frozenset()
     """The top-level keys that the user set or changed, in a file of their own or on the command line."""
 
+    @property
+    def has_val_epochs(self) -> bool:
+        return any(mode == "val" for mode, _ in self.workflow)
+
     @classmethod
     def setting_names(cls) -> list[str]:
         return [*(key.name for key in fields(cls) if key.name not in ("extras", "name", "touched")), *_declared]

@@ -1,7 +1,7 @@
 """The input size of each training batch: drawn at random, growing over the run, and shaped like its images."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -74,7 +74,7 @@ class Sizing:
     period: int = 1
     divisor: int = 32
     progressive: Progressive | None = None
-    shapes: Shapes | None = field(default=None, compare=False)
+    shapes: Shapes | None = None
 
     @property
     def varies(self) -> bool:

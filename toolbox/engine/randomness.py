@@ -17,7 +17,7 @@ def seed_everything(seed: int) -> None:
 
 
 def set_determinism(deterministic: bool) -> None:
-    """Deterministic kernels give up cuDNN's autotuning, and some speed with it."""
+    """Deterministic kernels give up some speed."""
     if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.use_deterministic_algorithms(deterministic)

@@ -1,6 +1,7 @@
 """The loop that drives training, validation and hooks over a workflow."""
 
 import itertools
+import math
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -97,6 +98,10 @@ class EpochBasedRunner:
     def seconds(self) -> float:
         return time.time() - self.began
 
+    def seconds_left(self) -> float:
+        """Of `max_minutes`."""
+        return self.max_minutes * 60 - self.seconds() if self.max_minutes else math.inf
+
     def register_hook(self, hook: Any, priority: str | int | None = None) -> None:
         """Lower numbers run first, and equal ones in the order of registration."""
         if priority is not None:
@@ -120,7 +125,7 @@ class EpochBasedRunner:
         self.train_dataloader = self.data.train_loader(
             self.schedule, self.iter, self.cfg.seed, self.process, self.step.is_compiled
         )
-        if any(mode == "val" for mode, _ in self.cfg.workflow):
+        if self.cfg.has_val_epochs:
             self.val_dataloader = self.data.eval_loader("val", self.process, cached=True)
         self.batches: Iterator[Batch] = iter(self.train_dataloader)
         if first := next(self.batches, None):

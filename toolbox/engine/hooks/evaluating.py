@@ -98,8 +98,7 @@ class EvalHook(Hook):
         is_due = done > schedule.last_phase_epoch or done % self._epochs_between(runner) == 0
         if not runner.max_minutes:
             return is_due
-        left = runner.max_minutes * 60 - runner.seconds()
-        return is_due and all(dist.all_gather_object(self.seconds < _MOST_OF_TIME_LEFT * left))
+        return is_due and all(dist.all_gather_object(self.seconds < _MOST_OF_TIME_LEFT * runner.seconds_left()))
 
     def _detect(self, runner: Runner, batches: Iterable[Any], count: int) -> dict[int, Any]:
         device, precision = runner.process.device, runner.step.precision

@@ -79,7 +79,7 @@ class LogHook(Hook):
         now, done = time.perf_counter(), runner.iter + 1
         speed, waiting = self.images / (now - self.opened), self.waited / (now - self.opened)
         forecast = (now - self.began) / (done - self.first_iter) * (runner.max_iters - done)
-        seconds = max(0, runner.max_minutes * 60 - runner.seconds()) if runner.max_minutes else forecast
+        seconds = max(0, runner.seconds_left()) if runner.max_minutes else forecast
         left = timedelta(seconds=round(seconds))
         memory = memory_used(runner.process.device) / 2**30
         rate = rates(runner)

@@ -100,6 +100,6 @@ class PaceHook(Hook):
     def _seconds_left(self, runner: Runner) -> float:
         """For training steps. The same on every rank."""
         closing = sum(hook.closing_seconds(runner) for hook in runner.hooks if hasattr(hook, "closing_seconds"))
-        if any(mode == "val" for mode, _ in runner.cfg.workflow):
+        if runner.cfg.has_val_epochs:
             closing += runner.val_seconds or len(runner.val_dataloader) * self.pace / 3  # a step without backward
-        return min(dist.all_gather_object(self.minutes * 60 - runner.seconds() - closing - _EXIT_SECONDS))
+        return min(dist.all_gather_object(runner.seconds_left() - closing - _EXIT_SECONDS))
