@@ -59,7 +59,8 @@ def lay_out(source: Path, folder: Path, repeats: int = 1) -> dict[str, Any]:
         whole["annotations"] = [item | {"id": i} for i, item in enumerate(whole["annotations"], start=1)]
         (coco / f"annotations/instances_{role}2017.json").write_text(json.dumps(whole))
     classes = list(data.indexes["train"].classes)
-    (yolo / "data.yaml").write_text(json.dumps({"train": "images/train", "val": "images/val", "names": classes}))
+    described = {"path": str(yolo), "train": "images/train", "val": "images/val", "names": classes}
+    (yolo / "data.yaml").write_text(json.dumps(described))
     files = data.indexes["val"].files.tolist()
     return {"coco": str(coco), "yolo": str(yolo / "data.yaml"), "classes": classes, "files": files}
 

@@ -27,6 +27,7 @@ TINY = {
     "data.samples_per_gpu": 4,
     "runner.max_epochs": 2,
     "precision": "fp32",
+    "report": None,
 }
 NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=NEEDS_GPU)])
@@ -164,4 +165,4 @@ def random_targets(rng, counts, width, height, classes, rows=None):
     valid = torch.arange(rows) < torch.tensor(counts)[:, None]
     boxes[valid] = torch.from_numpy(random_boxes(rng, sum(counts), width, height)).float()
     labels[valid] = torch.from_numpy(rng.integers(classes, size=sum(counts)))
-    return Targets(boxes, labels, valid, torch.zeros_like(valid))
+    return Targets(boxes, labels, valid, torch.zeros_like(valid), valid[:, :0])

@@ -28,7 +28,7 @@ def test_a_pickle_that_would_run_code_is_refused():
             return os.mkdir, ("ran",)
 
     torch.save({"model": MakesFolder()}, "a.pt")
-    with pytest.raises(UserError, match="never loaded"):
+    with pytest.raises(UserError, match="posix.mkdir, which is not on the allow-list"):
         load_checkpoint("a.pt")
     assert not Path("ran").exists()
 

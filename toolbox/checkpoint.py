@@ -17,16 +17,11 @@ from toolbox.console import log, track
 from toolbox.errors import UserError
 from toolbox.files import cache_dir, replacing
 from toolbox.registry import IMPORTERS
+from toolbox.structures.detections import DEFAULT_SCORE_THR
+from toolbox.unpickling import unpickle
 
 FORMAT = "detbox"
 VERSION = 1
-
-_scalar: Any = np.float64(0).__reduce__()[0]
-_NUMPY_SCALARS: list[Any] = [
-    *((_scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
-    *(np.dtype, np.dtypes.Float32DType, np.dtypes.Float64DType, np.dtypes.Int64DType),
-]
-"""The allow-list beyond torch's own: other projects store their best score as a NumPy number."""
 
 
 @dataclass
@@ -40,17 +35,25 @@ class Checkpoint:
     classes: list[str]
     class_ids: list[int | str]
     preprocessing: dict[str, Any]
-    """`size`, as [width, height], and the evaluation `pipeline`."""
+    """`size`, as [width, height], the rest of the framing, and the evaluation `pipeline`."""
     test_cfg: dict[str, Any]
     plugins: list[str] = field(default_factory=list)
     meta: dict[str, Any] = field(default_factory=dict)
-    """The run's date, command, seed, environment, config, epoch and metrics."""
+    """The run's date, command, seed, environment, config, epoch, metrics and score thresholds."""
     training: dict[str, Any] | None = None
 
     @property
     def is_imported(self) -> bool:
         """Whether an importer worked out the model and classes from another project's file."""
         return "imported_from" in self.meta
+
+    def score_thresholds(self, chosen: float | None = None) -> list[float]:
+        """For each class: the `chosen` one, or else that with the best F1 in validation."""
+        if chosen is not None and not 0 <= chosen <= 1:
+            raise UserError(f"score_thr cannot be {chosen}. Give a number from 0 to 1.")
+        if chosen is None and self.meta.get("thresholds"):
+            return self.meta["thresholds"]
+        return [DEFAULT_SCORE_THR if chosen is None else chosen] * len(self.classes)
 
     def save(self, path: Path) -> None:
         with replacing(path) as temporary, temporary.open("wb") as file:
@@ -75,14 +78,8 @@ def _storable(value: Any, where: str) -> Any:
 def load_checkpoint(name: str | Path) -> Checkpoint:
     """Open a path or URL, in this project's format or one that an importer recognises."""
     path = fetch(name)
-    try:
-        with torch.serialization.safe_globals(_NUMPY_SCALARS):
-            content = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged file fails in as many ways as it has bytes
-        raise UserError(
-            f"Cannot open {path} as a checkpoint ({type(error).__name__}). It is damaged, or holds objects other "
-            "than tensors and plain values, which are never loaded. Copy or download it again."
-        ) from None
+    importers = IMPORTERS.components()  # which also declare what their pickles may name
+    content = unpickle(path)
     if isinstance(content, dict) and content.get("format") == FORMAT:
         del content["format"]
         if (version := content.pop("version", None)) != VERSION:
@@ -91,12 +88,12 @@ def load_checkpoint(name: str | Path) -> Checkpoint:
             return Checkpoint(**content)
         except TypeError as error:
             raise UserError(f"{path} has been altered: {error}. Use the file as training wrote it.") from None
-    for importer in IMPORTERS.components().values():
+    for importer in importers.values():
         if checkpoint := importer(content, path):
             return checkpoint
     raise UserError(
         f"{path} is not a checkpoint that detbox knows. Give one that it wrote, or one from the authors of: "
-        f"{', '.join(IMPORTERS.components())}."
+        f"{', '.join(importers)}."
     )
 
 

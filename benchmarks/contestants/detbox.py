@@ -11,7 +11,7 @@ from turns import Turn, serve
 import toolbox
 from toolbox.checkpoint import Checkpoint, load_checkpoint
 from toolbox.config import load_config
-from toolbox.engine.detection import detect_split
+from toolbox.engine.detection import Detection
 from toolbox.engine.hooks import Hook, Runner
 from toolbox.evaluation.coco_files import ground_truth
 from toolbox.evaluation.scoring import Scorer
@@ -69,7 +69,7 @@ def validation(turn: Turn) -> None:
     model, batches = restore_model(weights(turn, cfg, data), "weights"), data.eval_loader("val", Process(turn.device))
     scorer, precision = Scorer(data.indexes["val"], ["coco"], None, "hotcoco"), choose_precision("auto", turn.device)
     while True:
-        found = detect_split(model, batches, len(batches), cfg.test_cfg, turn.device, precision)
+        found = Detection(cfg.test_cfg, turn.device, precision).of_split(model, batches, len(batches))
         turn.lap(len(found), mAP=scorer.score(found).summary["mAP"])
 
 

@@ -12,6 +12,8 @@ from typing import Any
 import cv2
 import torch
 
+sys.modules.update(mlflow=None, wandb=None)  # peers log to whichever of these they can import
+
 
 class Turn(SimpleNamespace):
     """The case's settings, as attributes, and its clock."""

@@ -45,6 +45,7 @@ def test_the_work_directory_holds_the_log_curves_and_results(shapes):
     assert re.search(r"Best mAP 0\.\d+, at epoch \d", log.splitlines()[-1])
     assert "\x1b" not in log
     columns = "epoch seconds loss loss_box loss_obj loss_cls loss_l1 lr lr1 lr2 lr3 precision recall mAP mAP50"
+    columns += " val_loss val_loss_box val_loss_obj val_loss_cls val_loss_l1"
     assert list(results(run.work_dir)[-1]) == columns.split()
     assert json.loads((run.work_dir / "metrics.json").read_text()) == saved(run.checkpoint)["meta"]["metrics"]
     assert {"train/loss", "val/mAP"} <= set(EventAccumulator(str(run.work_dir)).Reload().Tags()["scalars"])

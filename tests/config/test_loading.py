@@ -11,7 +11,9 @@ from toolbox.config import Config, declare_setting, load_config, settings
 from toolbox.registry import check_arguments
 
 NANO = "configs/finetune/yolox_nano.py"
-SHIPPED = sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("configs/**/*.py"))
+SHIPPED = sorted(
+    path.relative_to(ROOT).as_posix() for path in ROOT.glob("configs/**/*.py") if "_base_" not in path.parts
+)
 
 
 def child(text, name="child.py", base=NANO):

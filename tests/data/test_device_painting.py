@@ -13,7 +13,7 @@ from toolbox.data.painting import paint
 from toolbox.data.pipeline import Pipeline
 from toolbox.data.sample import Context
 from toolbox.structures.geometry import placement
-from toolbox.structures.plan import Group, Layer, Pixels, Plan
+from toolbox.structures.plan import Group, Layer, Pixels, Plan, Recolour
 
 seeds = st.integers(0, 2**32)
 
@@ -46,7 +46,7 @@ def test_upright_noise_lands_on_the_same_pixels(seed, scale):
 @given(seeds, st.integers(-75, 75), st.integers(-60, 60), st.integers(-60, 60))
 def test_colour_shifts_equal_opencvs(seed, hue, saturation, value):
     plan = Plan.of(Pixels(np.random.default_rng(seed).integers(0, 256, (40, 64, 3), np.uint8)))
-    shifted, plain = differences([replace(plan, colours=((hue or 1, saturation, value),)), plan])
+    shifted, plain = differences([replace(plan, colours=(Recolour((hue or 1, saturation, value)),)), plan])
     assert shifted.max() <= 1
     assert plain.max() == 0
 

@@ -11,6 +11,7 @@ from tests.support import runner_for, write_coco, write_image
 from toolbox import UserError
 from toolbox.data import cache, samples
 from toolbox.data.cache import open_cache
+from toolbox.data.framing import Framing
 from toolbox.data.image_data import ImageData
 from toolbox.data.sampler import TrainSampler, evaluation_batches
 from toolbox.data.sizing import Multiscale, Progressive, Shapes, Sizing
@@ -85,7 +86,7 @@ def test_a_few_photos_among_panoramas_keep_their_scale():
 
 @pytest.mark.parametrize("world_size", [1, 2, 3, 8])
 def test_evaluation_sees_each_image_once_at_any_world_size(world_size):
-    shares = [evaluation_batches(13, 4, SIZE, rank, world_size) for rank in range(world_size)]
+    shares = [evaluation_batches([SIZE] * 13, Framing(SIZE), 4, rank, world_size) for rank in range(world_size)]
     assert sorted(draw.image for share in shares for batch in share for draw in batch) == list(range(13))
 
 
@@ -150,6 +151,6 @@ def test_an_edited_image_is_cached_afresh(tmp_path):
     root = write_coco(tmp_path / "data", {1: "a"}, train=[[(1, (1, 1, 9, 9))]], val=[[]])
     data = ImageData(str(root))
     data.load("train")
-    before = open_cache(data.indexes["train"], SIZE, None, True)[0][0, 0].tolist()
+    before = open_cache(data.indexes["train"], lambda size: size, None, True)[0][0, 0].tolist()
     os.utime(write_image(root / "train/1.png", colour=(1, 2, 3)), (1, 1))
-    assert open_cache(data.indexes["train"], SIZE, None, True)[0][0, 0].tolist() == [3, 2, 1] != before
+    assert open_cache(data.indexes["train"], lambda size: size, None, True)[0][0, 0].tolist() == [3, 2, 1] != before

@@ -14,7 +14,7 @@ from toolbox.data.pipeline import Pipeline
 from toolbox.data.sample import Context, Sample
 from toolbox.data.transforms import Letterbox, MixUp, Mosaic, RandomAffine, RandomFlip, RandomHSV
 from toolbox.structures.geometry import Size
-from toolbox.structures.plan import Pixels
+from toolbox.structures.plan import Pixels, Recolour
 
 seeds = st.integers(0, 2**32)
 SIZE = Size(160, 96)
@@ -142,7 +142,7 @@ def test_a_colour_shift_wraps_hue_and_clips_the_rest(shifts):
     hsv = cv2.cvtColor(pixels, cv2.COLOR_BGR2HSV).astype(int) + shifts
     hsv[..., 0] %= 180
     expected = cv2.cvtColor(hsv.clip(0, 255).astype(np.uint8), cv2.COLOR_HSV2BGR)
-    difference = cv2.absdiff(paint(replace(Sample.of(Pixels(pixels)).plan, colours=(shifts,))), expected)
+    difference = cv2.absdiff(paint(replace(Sample.of(Pixels(pixels)).plan, colours=(Recolour(shifts),))), expected)
     assert (difference > 1).mean() < 0.03  # a hue that is halfway between two may round the other way
 
 

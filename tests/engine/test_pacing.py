@@ -24,13 +24,13 @@ from toolbox.structures.schedule import TimedSchedule
 def clock(monkeypatch):
     """A step takes `step(iteration)` seconds, and detecting takes `image` for each image."""
     clock = SimpleNamespace(now=1000.0, step=lambda _: 1, image=0.4, steps=[])
-    for module in (training, runner, evaluating, pacing, saving):
+    for module in (training, runner, detection, evaluating, pacing, saving):
         monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: clock.now, perf_counter=lambda: clock.now))
 
     class Detect(detection.Detect):
-        def __call__(self, batch):
+        def __call__(self, batch, observe):
             clock.now += clock.image * len(batch)
-            return super().__call__(batch)
+            return super().__call__(batch, observe)
 
     @HOOKS.register_module(force=True)
     class Tick(Hook):

@@ -8,7 +8,7 @@ import torch
 import toolbox
 from tests.support import results, same_tensors, saved, train, write_coco
 from toolbox import UserError
-from toolbox.engine.hooks import Hook
+from toolbox.engine.hooks import EvalHook, Hook
 from toolbox.registry import HOOKS
 
 FOUR = {"runner.max_epochs": 4, "runner.last_phase": 2}
@@ -131,6 +131,7 @@ class Scripted(Hook):
 
 def test_going_back_restores_the_best_of_the_earlier_epochs_and_survives_an_interrupt(shapes, monkeypatch):
     options = FOUR | {"custom_hooks": [{"type": "Scripted"}, {"type": "Witness"}]}
+    monkeypatch.delattr(EvalHook, "after_train")  # which would find the true score
     monkeypatch.setattr(Scripted, "scores", [0.1, 0.5, 0.2, 0.6])
     assert train(shapes, options).metrics["mAP"] == 0.6
     Scripted.scores[3] = 0.3

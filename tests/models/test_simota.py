@@ -8,8 +8,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torchvision.ops import box_iou
 
 from tests.support import random_targets
+from toolbox.models.grid import Grid, flatten
 from toolbox.models.yolox import SimOTA
-from toolbox.models.yolox.decoding import Grid, decode_boxes, encode_boxes, flatten
+from toolbox.models.yolox.decoding import decode_boxes, encode_boxes
 
 STRIDES = (8, 16, 32)
 CLASSES = 4

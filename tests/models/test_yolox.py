@@ -87,7 +87,7 @@ def test_losses_and_gradients_equal_the_originals_on_a_real_batch(shared, nano_w
     options = {"data.input_size": 256, "data.multiscale": None, "load_from": str(nano_weights)}
     runner = runner_for(shared / "coco_50", options, "configs/yolox/yolox_nano_coco.py")
     batch, model = next(runner.batches), runner.model.train()
-    boxes, labels, valid, _ = batch.targets
+    boxes, labels, valid, *_ = batch.targets
     rows = [labels[..., None], (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]]
 
     theirs = original(batch.inputs["images"].float(), torch.cat(rows, dim=2) * valid[..., None])

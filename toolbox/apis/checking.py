@@ -16,7 +16,7 @@ from toolbox.data.sizing import Sizing
 from toolbox.errors import UserError
 from toolbox.files import claim_numbered, make_dir
 from toolbox.registry import DATASETS
-from toolbox.report.drawing import draw_boxes
+from toolbox.report.drawing import draw_boxes, object_captions
 from toolbox.structures.problems import Problem
 from toolbox.structures.schedule import Schedule
 
@@ -89,8 +89,7 @@ def browse_data(
     folder = make_dir(Path(out_dir)) if out_dir else claim_numbered(Path("work_dirs") / f"{cfg.name}_browse")
     for draw in track([draw for batch in sampler for draw in batch][:count], "Drawing", count):
         sample = samples[draw]
-        marks = zip(sample.labels.tolist(), sample.ignore.tolist(), strict=True)
-        captions = [samples.index.classes[label] + " (ignored)" * ignored for label, ignored in marks]
+        captions = object_captions(sample.labels, sample.ignore, samples.index.classes)
         picture = draw_boxes(paint(sample.plan), sample.boxes, sample.labels, captions)
         picture.save(folder / f"{draw.number:03}_{Path(sample.meta.file).stem[:100]}.jpg", quality=90)
     log.info(f"{count} samples of {split} are in {folder}")

@@ -15,4 +15,4 @@ def run_demo(device: str | None = None) -> None:
     run = train(SHIPPED / "configs/demo.py", data, work_dir=folder, device=device)
     pictures = predict_files(Predictor(run.checkpoint, 0.5, device), str(data / "val"), folder / "pictures")
     log.info(f"\nThe demo reached mAP {run.metrics['mAP']:.3f} and mAP50 {run.metrics['mAP50']:.3f}.")
-    log.info(f"Its pictures are in {pictures.resolve()}")
+    log.info(f"Its report is {folder.resolve() / 'report.html'}\nIts pictures are in {pictures.resolve()}")

@@ -1,6 +1,8 @@
 """Evaluation: scoring a checkpoint, or a file of detections, on one split."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,16 +15,20 @@ from toolbox.config.loading import DataPaths
 from toolbox.config.plugins import import_shipped
 from toolbox.config.tree import differences
 from toolbox.console import log, recorded_log
-from toolbox.engine.detection import detect_split
+from toolbox.engine.detection import Detection
 from toolbox.engine.distributed import joined, on_main
 from toolbox.engine.work_dir import ROOT, WorkDir
 from toolbox.errors import UserError, listing
-from toolbox.evaluation.coco_files import as_results, ground_truth, read_results
-from toolbox.evaluation.scoring import Scorer
+from toolbox.evaluation.coco_files import read_results, write_detections
+from toolbox.evaluation.metric import Scores
+from toolbox.evaluation.scoring import Evaluation, Scorer
 from toolbox.files import claim_numbered, make_dir, write_json
 from toolbox.hardware import choose_precision
 from toolbox.models.weights import restore_model
 from toolbox.registry import DATASETS, HOOKS, check_arguments, under
+from toolbox.report.findings import explain
+from toolbox.report.page import write_page
+from toolbox.report.studio import Studio
 from toolbox.structures.detections import Detections
 from toolbox.structures.index import Index, label_table
 from toolbox.structures.process import Process
@@ -76,14 +82,18 @@ def _evaluate(
         data.describe()
         index = data.indexes[split]
         with under("evaluation"):
-            scorer = Scorer(index, data.default_metrics, settings.get("metric"), settings.get("backend", "hotcoco"))
-        source = Path(str(detections))
+            named = settings.get("metric"), settings.get("backend", "hotcoco")
+            scorer = Scorer(index, data.default_metrics, *named, cfg.test_cfg.max_per_img)
+        source, began = Path(str(detections)), time.perf_counter()
         found = _detect(cfg, saved, checkpoint, data, split, process) if saved else read_results(source, index)
+        speed = len(index) / (time.perf_counter() - began)
         if not saved and len(found) < len(index) / 2:
             log.warning(
                 f"{source} covers only {len(found)} of the split's {len(index)} images. The rest count as missed."
             )
-        return on_main(partial(_report, cfg, scorer, found, None if saved else source))
+        pixels = data.samples(split).pixels if saved else None
+        evaluation = Evaluation(scorer, found, Scores(), pixels, speed if saved else 0)
+        return on_main(partial(_report, cfg, evaluation, checkpoint or source, split))
 
 
 def _share_classes(saved: Checkpoint, data: Any, split: str) -> Checkpoint:
@@ -117,26 +127,35 @@ def _detect(
             size = "x".join(map(str, saved.preprocessing["size"]))
             log.warning(f"The run was evaluated at {size}, but data.test_size in this config is {data.test_size}.")
     precision = choose_precision(cfg.precision, process.device)
-    log.info(f"Detecting at {data.test_size} on {process.device}, in {precision}")
+    log.info(f"Detecting at {data.framing}, on {process.device}, in {precision}")
     loader = data.eval_loader(split, process)
-    found = detect_split(model, loader, len(loader), cfg.test_cfg, process.device, precision)
+    found = Detection(cfg.test_cfg, process.device, precision).of_split(model, loader, len(loader))
     table = label_table(saved.classes, data.indexes[split].classes)
     return {image: detections.relabelled(table) for image, detections in found.items()}
 
 
-def _report(cfg: Config, scorer: Scorer, found: dict[int, Detections], source: Path | None) -> dict[str, Any]:
-    index, folder = scorer.index, _output_folder(cfg)
-    if not (source and source.resolve() == (folder / "detections.json").resolve()):
-        write_json(folder / "detections.json", list(as_results(index, found)))
-    if not index.own_ids:
-        write_json(folder / "ground_truth.json", ground_truth(index, index.image_ids.tolist(), index.class_ids))
-    if not index.labelled:
-        (folder / "metrics.json").unlink(missing_ok=True)
-        log.info(f"The split has no labels, so there is no score. Its detections are in {folder / 'detections.json'}")
-        return {}
-    scores = scorer.score(found)
-    write_json(folder / "metrics.json", scores.summary, indent=2)
-    log.info(f"{scorer.describe(scores)}\nmetrics.json and detections.json are in {folder}")
+def _report(cfg: Config, evaluation: Evaluation, source: str | Path, split: str) -> dict[str, Any]:
+    """`source` is the checkpoint, or the file of detections."""
+    scorer, folder = evaluation.scorer, _output_folder(cfg)
+    is_own = Path(source).resolve() == (folder / "detections.json").resolve()
+    with closing(Studio(folder)) as studio:
+        if has_report := cfg.report is not None and scorer.index.labelled:
+            studio.warm_up()
+        write_detections(folder, scorer.index, None if is_own else evaluation.found)
+        if not scorer.index.labelled:
+            (folder / "metrics.json").unlink(missing_ok=True)
+            log.info(
+                f"The split has no labels, so there is no score. Its detections are in {folder / 'detections.json'}"
+            )
+            return {}
+        scores = scorer.score(evaluation.found)
+        write_json(folder / "metrics.json", scores.summary, indent=2)
+        log.info(f"{scorer.describe(scores)}\nmetrics.json and detections.json are in {folder}")
+        if has_report and scores.summary.get("mAP") is not None:
+            findings = explain(replace(evaluation, scores=scores), studio)
+            facts = {"Detecting": f"{evaluation.speed:,.1f} images/s"} if evaluation.speed else {}
+            remark = "The thresholds here are the best for this split. Prediction keeps those that its checkpoint has."
+            write_page(studio, f"{Path(source).name} on {split}", facts, findings, {}, remarks=[remark])
     return scores.summary
 
 

@@ -10,7 +10,7 @@ from toolbox.data.images import EXTENSIONS, KNOWN_EXTENSIONS, is_image
 from toolbox.errors import DetboxError, UserError, listing
 from toolbox.files import claim_numbered, make_dir, signature, write_json
 from toolbox.inference.predictor import Predictor
-from toolbox.report.drawing import draw_boxes
+from toolbox.report.drawing import draw_boxes, scored_captions
 
 _RESULTS = "predictions.json"
 _WRITTEN = ".detbox-pictures"
@@ -33,7 +33,7 @@ def predict_files(predictor: Predictor, source: str, out_dir: str | Path | None 
     results = []
     try:
         for prediction, pixels in track(predictor.stream(readable()), "Predicting", len(files)):
-            captions = [f"{name} {score:.2f}" for name, score in zip(prediction.names, prediction.scores, strict=True)]
+            captions = scored_captions(prediction, predictor.classes)
             target = folder / files[str(prediction.file)]
             make_dir(target.parent)
             draw_boxes(pixels, prediction.boxes, prediction.labels, captions).save(target, quality=90)

@@ -27,7 +27,13 @@ def profile_step(
     if steps < 1:
         raise UserError("--steps must be at least 1.")
     # A compiled step has no seams to time, and the log and checkpoints need a work directory.
-    fixed = {"compile": False, "log_config": None, "runner.max_epochs": 1000, "runner.max_minutes": None}
+    fixed = {
+        "compile": False,
+        "log_config": None,
+        "report": None,
+        "runner.max_epochs": 1000,
+        "runner.max_minutes": None,
+    }
     fixed["data.progressive"] = None  # the full size is what most of a run's time goes to
     cfg = load_config(config, {**overrides, **fixed, **({"load_from": load_from} if load_from else {})}, data)
     with joined(device, cfg.dist_params) as process:

@@ -22,6 +22,7 @@ from toolbox.console import FILE_ONLY, log, recorded_log
 from toolbox.engine import hooks
 from toolbox.engine.briefing import log_inactive, log_plan, log_record, run_record
 from toolbox.engine.distributed import joined, local_processes, on_main
+from toolbox.engine.memory import choose_batch_size
 from toolbox.engine.optimizers import build_optimizer
 from toolbox.engine.randomness import seed_everything, set_determinism
 from toolbox.engine.resuming import Start, find_start, load_resumable
@@ -29,6 +30,7 @@ from toolbox.engine.runner import EpochBasedRunner
 from toolbox.engine.work_dir import WorkDir
 from toolbox.errors import DetboxError, UserError
 from toolbox.hardware import choose_precision, environment, report_unused_gpus
+from toolbox.models.freezing import freeze
 from toolbox.models.weights import check_frozen, load_for_fine_tuning, to_device
 from toolbox.registry import DATASETS, HOOKS, MODELS, POLICIES, RUNNERS, STEPS, Spec, construct, each, under
 from toolbox.structures.process import Process
@@ -81,7 +83,19 @@ def train(
 
 
 def _train(read_config: Callable[[], Config], validate: bool, launcher: str, began: float, device: str | None) -> Run:
-    cfg = read_config()
+    return train_here(read_config(), validate, launcher, began, device)
+
+
+def train_here(
+    cfg: Config,
+    validate: bool = True,
+    launcher: str = "none",
+    began: float | None = None,
+    device: str | None = None,
+    extra_hooks: Sequence[Any] = (),
+) -> Run:
+    """This process's part of a run."""
+    began = began or time.time()
     with (
         joined(device, cfg.dist_params, launcher) as process,
         recorded_log(cfg.log_level if process.is_main else "ERROR") as write_log_to,
@@ -91,6 +105,8 @@ def _train(read_config: Callable[[], Config], validate: bool, launcher: str, beg
         report_unused_gpus(process, local_processes())
         start = on_main(partial(find_start, cfg))
         runner = build_runner(cfg, process, validate, start, began)
+        for hook in extra_hooks:
+            runner.register_hook(hook)
         runner.meta |= record | {"data": runner.data.record(), "planned_epochs": runner.max_epochs}
         runner.meta["norm_eval"] = getattr(runner.model, "norm_eval", False)
 
@@ -123,12 +139,15 @@ def build_runner(
     data = DATASETS.build(cfg.data, "data", "ImageData")
     data.load("train", *(["val"] if evaluates or cfg.has_val_epochs else []))
     data.describe()
-    classes = list(data.indexes["train"].classes)
     resumed = (
         load_resumable(start.file, cfg, data.indexes["train"], process.world_size) if start and start.file else None
     )
     data.restore(resumed.meta["data"] if resumed else {})
-    model = _build_model(cfg, classes, process, resumed)
+    model, precision = _build_model(cfg, data, process, resumed), _precision(cfg, process, resumed)
+    if data.chooses_batch:
+        was_chosen = resumed and resumed.meta["config"]["data"].get("samples_per_gpu") == "auto"
+        chosen = resumed.meta["data"]["batch_size"] if resumed and was_chosen else None
+        data.batch_size = chosen or choose_batch_size(model, data, process, precision)
 
     step = STEPS.build(
         cfg.optimizer_config or {},
@@ -136,11 +155,12 @@ def build_runner(
         "TrainStep",
         model=model,
         process=process,
-        precision=_precision(cfg, process, resumed),
+        precision=precision,
+        batch_size=data.batch_size,
         find_unused_parameters=cfg.dist_params.find_unused_parameters,
     )
-    total_batch = data.batch_size * process.world_size * step.cumulative_iters
-    optimizer = build_optimizer(model, cfg.optimizer, cfg.auto_scale_lr, total_batch, step.precision)
+    biases_apart = bool((cfg.lr_config or {}).get("warmup_bias_lr"))
+    optimizer = build_optimizer(model, cfg.optimizer, cfg.auto_scale_lr, step, biases_apart)
     parts = {"cfg": cfg, "process": process, "data": data, "model": model, "step": step, "optimizer": optimizer}
     runner = RUNNERS.build(_runner_spec(cfg.runner, resumed), "runner", "EpochBasedRunner", **parts)
     runner.began = began or runner.began
@@ -160,8 +180,11 @@ def build_runner(
     return runner
 
 
-def _build_model(cfg: Config, classes: list[str], process: Process, resumed: Checkpoint | None) -> nn.Module:
+def _build_model(cfg: Config, data: Any, process: Process, resumed: Checkpoint | None) -> nn.Module:
+    classes = list(data.indexes["train"].classes)
     model = MODELS.build(cfg.model, "model", num_classes=len(classes))
+    if cfg.freeze:
+        freeze(model, cfg.freeze)
     if cfg.model.get("norm_eval") == "auto":
         # With nothing to rescale the activations, steps that ignore the weights' size soon throw them off.
         model.norm_eval = (cfg.optimizer or {}).get("type") == "Muon"
@@ -171,6 +194,8 @@ def _build_model(cfg: Config, classes: list[str], process: Process, resumed: Che
         load_for_fine_tuning(model, classes, load_checkpoint(cfg.load_from), cfg.load_from)
     elif not resumed:
         check_frozen(model)
+    if not resumed and hasattr(model, "adapt_sizes"):
+        model.adapt_sizes(data.box_sides(), cfg.seed)
     if cfg.sync_bn and process.on_gpu and process.world_size > 1:
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
     return to_device(model, process.device)
@@ -196,14 +221,24 @@ def _register_hooks(runner: EpochBasedRunner, evaluates: bool) -> None:
     cfg = runner.cfg
     if isinstance(runner.schedule, TimedSchedule) and runner.max_minutes:
         runner.register_hook(hooks.PaceHook(runner, runner.schedule, runner.max_minutes))
-    for key, scheduler in (("lr_config", hooks.RateHook), ("momentum_config", hooks.MomentumHook)):
-        if (spec := getattr(cfg, key)) is not None:
-            runner.register_hook(scheduler(POLICIES.build(spec, key, "constant"), runner.optimizer))
+    if cfg.lr_config is not None:
+        policy = POLICIES.build(cfg.lr_config, "lr_config", "constant")
+        runner.register_hook(hooks.RateHook(policy, runner.optimizer))
+        if runner.step.nominal_batch:
+            runner.register_hook(hooks.AccumulationHook(policy))
+    if cfg.momentum_config is not None:
+        policy = POLICIES.build(cfg.momentum_config, "momentum_config", "constant")
+        runner.register_hook(hooks.MomentumHook(policy, runner.optimizer))
+    if cfg.reserve_memory and runner.process.on_gpu:
+        runner.register_hook(hooks.ReserveHook(0.9 if cfg.reserve_memory is True else cfg.reserve_memory))
+    if runner.data.image_weights:
+        runner.register_hook(hooks.ImageWeightsHook())
     for key, default_type, spec in (
         ("ema", "EMAHook", cfg.ema),
         ("evaluation", "EvalHook", cfg.evaluation if evaluates else None),
         ("log_config", "LogHook", cfg.log_config),
         ("checkpoint_config", "CheckpointHook", cfg.checkpoint_config),
+        ("report", "ReportHook", cfg.report),
     ):
         if spec is not None:
             runner.register_hook(HOOKS.build(spec, key, default_type, runner=runner))

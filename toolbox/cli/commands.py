@@ -24,6 +24,8 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     command("train", _train, _add_config, _add_training, _add_device, _add_processes)
     command("test", _test, _add_config, _add_testing, _add_device, _add_processes)
     command("predict", _predict, _add_prediction, _add_plugins, _add_device)
+    command("tune", _tune, _add_config, _add_tuning, _add_device)
+    command("compare", _compare, _add_comparing)
     command("check-data", _check_data, _add_checking, _add_overrides, _add_plugins)
     command("browse-data", _browse_data, _add_config, _add_browsing)
     command("download-data", _download_data, _add_downloading)
@@ -70,7 +72,7 @@ def _add_processes(parser: argparse.ArgumentParser) -> None:
 
 def _add_training(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--work-dir", metavar="DIR", help="where to write (default: work_dirs/CONFIG, numbered)")
-    parser.add_argument("--load-from", metavar="CKPT", help="start from these weights: a path or URL")
+    _add_weights(parser)
     parser.add_argument("--resume-from", metavar="CKPT|EPOCH", help="continue from a checkpoint, or an epoch's number")
     parser.add_argument("--auto-resume", action="store_true", help="continue the named or newest run, if there is one")
     parser.add_argument("--seed", type=int, metavar="N")
@@ -89,7 +91,33 @@ def _add_prediction(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", help="a path or URL")
     parser.add_argument("source", help="an image, or a folder of them")
     parser.add_argument("--out-dir", metavar="DIR", help="where to write (default: predictions, numbered)")
-    parser.add_argument("--score-thr", type=float, default=0.25, help="the lowest score to keep (default: 0.25)")
+    parser.add_argument(
+        "--score-thr", type=float, help="the lowest score to keep (default: each class's best in validation)"
+    )
+
+
+def _add_tuning(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--search",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUES",
+        help="each as LOW..HIGH, LOW..HIGH:log or [A,B,C] (default: the rate, its decay and the augmentation)",
+    )
+    parser.add_argument("--trials", type=int, default=20, metavar="N", help="how many in all (default: 20)")
+    parser.add_argument("--work-dir", metavar="DIR", help="where to write, or go on (default: work_dirs/CONFIG_tune)")
+    parser.add_argument("--auto-resume", action="store_true", help="go on with the newest search, if there is one")
+    _add_weights(parser)
+
+
+def _add_comparing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a work directory")
+    parser.add_argument("--out-dir", metavar="DIR", help="where to write (default: work_dirs/compare, numbered)")
+
+
+def _add_weights(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--load-from", metavar="CKPT", help="start from these weights: a path or URL")
 
 
 def _add_plugins(parser: argparse.ArgumentParser) -> None:
@@ -115,7 +143,7 @@ def _add_downloading(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_profiling(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--load-from", metavar="CKPT", help="start from these weights: a path or URL")
+    _add_weights(parser)
     parser.add_argument("--steps", type=int, default=10, metavar="N", help="how many steps to time (default: 10)")
 
 
@@ -148,6 +176,20 @@ def _predict(source: str, out_dir: str | None, **options: Any) -> None:
     from toolbox.apis.prediction import predict_files
 
     predict_files(toolbox.Predictor(**options), source, out_dir)
+
+
+def _tune(cfg_options: list[str], **options: Any) -> None:
+    """Search for better settings, by training many times."""
+    from toolbox.apis.tuning import tune
+
+    tune(cfg_options=_overrides(cfg_options), **options)
+
+
+def _compare(**options: Any) -> None:
+    """Show runs side by side: scores, curves and the settings that differ."""
+    from toolbox.apis.comparing import compare
+
+    compare(**options)
 
 
 def _check_data(paths: list[str], as_json: bool, cfg_options: list[str], plugin_dir: list[str] | None) -> None:

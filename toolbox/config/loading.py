@@ -17,7 +17,7 @@ from toolbox.registry import check_arguments
 DataPaths = str | Path | Sequence[str | Path] | None
 """One data set, or several to join."""
 
-_OF_ONE_DATA_SET = ("format", "images", "classes", "exif", "wrong_size", "intensity_range")
+_OF_ONE_DATA_SET = ("format", "images", "classes", "labelled_classes", "exif", "wrong_size", "intensity_range")
 
 
 def load_config(file: str | Path, overrides: Mapping[str, Any] | None = None, data: DataPaths = None) -> Config:

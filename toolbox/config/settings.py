@@ -40,6 +40,7 @@ class PredictSettings:
     score_thr: Probability = 0.001
     nms_iou: Probability = 0.65
     max_per_img: PositiveInt | None = None
+    multi_label: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class RateScaling:
 
     base_lr: Positive | None = None
     base_batch_size: PositiveInt | None = None
-    rule: Literal["linear", "sqrt"] = "linear"
+    rule: Literal["linear", "sqrt", "fixed"] = "linear"
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,13 @@ class Config:
     evaluation: Annotated[Spec | None, Part(HOOKS, "EvalHook")] = field(default_factory=dict)
     checkpoint_config: Annotated[Spec, Part(HOOKS, "CheckpointHook")] = field(default_factory=dict)
     log_config: Annotated[Spec | None, Part(HOOKS, "LogHook")] = field(default_factory=dict)
+    report: Annotated[Spec | None, Part(HOOKS, "ReportHook")] = field(default_factory=dict)
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     custom_hooks: Annotated[Any, Part(HOOKS, many=True, extra=("priority",))] = ()
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     compile: bool | Literal["auto"] = "auto"
+    reserve_memory: bool | Annotated[float, msgspec.Meta(gt=0, le=0.95)] = False
+    freeze: str | tuple[str, ...] | None = None
     sync_bn: bool = False
     dist_params: Distribution = Distribution()
     seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
@@ -100,6 +104,11 @@ class Config:
     @property
     def has_val_epochs(self) -> bool:
         return any(mode == "val" for mode, _ in self.workflow)
+
+    @property
+    def plugin_names(self) -> list[str]:
+        names = None if self.plugin is False else self.plugin_dir
+        return [names] if isinstance(names, str) else list(names or [])
 
     @classmethod
     def setting_names(cls) -> list[str]:

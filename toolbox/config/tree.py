@@ -57,6 +57,15 @@ def differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any, 
         yield path, plain(old), plain(new)
 
 
+def flattened(tree: Mapping[str, Any], path: str = "") -> dict[str, Any]:
+    """The values under their dotted keys. Lists stay whole."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        is_branch = isinstance(value, Mapping) and value
+        flat |= flattened(value, f"{path}{key}.") if is_branch else {f"{path}{key}": value}
+    return flat
+
+
 class Frozen(dict[str, Any]):
     """A read-only dict whose keys are attributes too."""
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,15 +19,16 @@ from toolbox.files import cache_dir, replacing, signature
 from toolbox.structures.geometry import Size
 from toolbox.structures.index import Index
 
+Fit = Callable[[Size], Size]
 KEEP_BYTES = 20 * 2**30
 """Older cache files are deleted while all of them together exceed this."""
 
 
 class ImageCache:
-    def __init__(self, index: Index, frame: Size, intensity_range: Sequence[float] | None) -> None:
-        """Holds the images of `index`, shrunk to fit `frame`. Smaller ones keep their size."""
-        sizes = (index.size(image) for image in range(len(index)))
-        self.sizes = np.array([size.scaled(min(1, size.ratio_to_fit(frame))) for size in sizes], np.int64)
+    def __init__(self, index: Index, fit: Fit, intensity_range: Sequence[float] | None) -> None:
+        """Holds the images of `index`, each shrunk to what `fit` makes of its size. Smaller ones keep theirs."""
+        sizes = map(index.size, range(len(index)))
+        self.sizes = np.array([min(size, fit(size)) for size in sizes], np.int64)
         self.offsets = np.concatenate([[0], np.cumsum(self.sizes.prod(axis=1) * 3)])
         self.bytes = int(self.offsets[-1])
         self.files, self.intensity_range = index.files, intensity_range
@@ -89,12 +90,12 @@ def _age(file: Path) -> float:
 
 
 def open_cache(
-    index: Index, frame: Size, intensity_range: Sequence[float] | None, wanted: bool | str
+    index: Index, fit: Fit, intensity_range: Sequence[float] | None, wanted: bool | str
 ) -> ImageCache | None:
     """The filled cache, or None if it is not `wanted`, or is "auto" and would not fit."""
     if not wanted:
         return None
-    cache = ImageCache(index, frame, intensity_range)
+    cache = ImageCache(index, fit, intensity_range)
     if wanted == "auto" and not cache.fits():
         log.info(f"Image cache: off, since its {cache.bytes / 2**30:.1f} GB would not fit (data.cache=True forces it)")
         return None

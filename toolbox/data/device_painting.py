@@ -9,7 +9,7 @@ from torch import Tensor
 
 from toolbox.data.painting import clipped_pixels, window_of
 from toolbox.structures.geometry import Size, bounds, corners, invert, placement
-from toolbox.structures.plan import Layer, Plan
+from toolbox.structures.plan import Layer, Plan, Recolour
 
 _LAYER_BUCKET = 4
 """Groups are padded to a multiple of this many layers, since each count is compiled on its own."""
@@ -23,11 +23,11 @@ def pack(plans: Sequence[Plan]) -> dict[str, Tensor]:
     shape = (count, groups, 1 + math.ceil(depth / _LAYER_BUCKET) * _LAYER_BUCKET)
     matrices, clips = np.zeros((*shape, 6), np.float32), np.zeros((*shape, 4), np.float32)
     places = np.tile(np.array([0, 1, 1]), (*shape, 1))
-    colours = np.zeros((count, max(len(plan.colours) for plan in plans), 3), np.float32)
+    colours = np.tile(np.array(Recolour(), np.float32), (count, max(len(plan.colours) for plan in plans), 1, 1))
     blends = np.array([plan.blend * (len(plan.groups) > 1) for plan in plans], np.float32)
     crops, used = [], 256
     for i, plan in enumerate(plans):
-        colours[i, : len(plan.colours)] = np.reshape(plan.colours, (-1, 3))
+        colours[i, : len(plan.colours)] = np.reshape(plan.colours, (-1, 2, 3))
         for j, group in enumerate(plan.groups):
             places[i, j, 0, 0] = group.fill
             for k, layer in enumerate(group.layers, start=1):
@@ -86,7 +86,7 @@ def paint_batch(
     for other in groups[1:]:
         canvas = torch.lerp(canvas, other, blends[:, None, None, None]).round()
     for step in range(colours.shape[1]):
-        canvas = _recolour(canvas, colours[:, step, None, None])
+        canvas = _recolour(canvas, *colours[:, step, None, None].unbind(3))
     return canvas.to(torch.uint8).permute(0, 3, 1, 2)
 
 
@@ -111,21 +111,22 @@ def _paint_group(pixels: Tensor, matrices: Tensor, clips: Tensor, places: Tensor
     return torch.lerp(lines[0], lines[1], down).round()
 
 
-def _recolour(canvas: Tensor, shifts: Tensor) -> Tensor:
-    """Through 8-bit HSV, whose hue runs to 180, rounded as the other painter rounds it. shifts: (B, 1, 1, 3)."""
+def _recolour(canvas: Tensor, shifts: Tensor, gains: Tensor) -> Tensor:
+    """Through 8-bit HSV, whose hue runs to 180, rounded as the other painter rounds it. shifts, gains: (B, 1, 1, 3)."""
     is_reversed = shifts[..., :1] < 0
     blue, green, red = torch.where(is_reversed, canvas.flip(-1), canvas).unbind(-1)
     value = blue.maximum(green).maximum(red)
     chroma = value - blue.minimum(green).minimum(red)
     turn = torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
-    hue = _ratio(torch.where(value == red, green - blue, turn), chroma, 30) + shifts[..., 0].abs()
-    saturation = (_ratio(chroma, value, 255) + shifts[..., 1]).clamp(0, 255)
-    value = (value + shifts[..., 2]).clamp(0, 255)
+    hue = _ratio(torch.where(value == red, green - blue, turn), chroma, 30) % 180
+    hue = (hue * gains[..., 0] + shifts[..., 0].abs()).round()
+    saturation = (_ratio(chroma, value, 255) * gains[..., 1] + shifts[..., 1]).round().clamp(0, 255)
+    value = (value * gains[..., 2] + shifts[..., 2]).round().clamp(0, 255)
     phases = torch.arange(1, 6, 2, device=canvas.device)
     sector = (hue[..., None] / 30 + torch.where(is_reversed, 6 - phases, phases)) % 6
     fading = torch.minimum(sector, 4 - sector).clamp(0, 1)
     shifted = (value[..., None] * (1 - saturation[..., None] / 255 * fading)).round()
-    return torch.where(shifts.any(dim=-1, keepdim=True), shifted, canvas)
+    return torch.where(((shifts != 0) | (gains != 1)).any(dim=-1, keepdim=True), shifted, canvas)
 
 
 def _ratio(top: Tensor, bottom: Tensor, scale: int) -> Tensor:

@@ -1,7 +1,9 @@
 """The `data` section of a config, for 2D detection."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,10 +13,11 @@ import numpy as np
 from toolbox.console import FILE_ONLY, log
 from toolbox.data.cache import open_cache
 from toolbox.data.catalog import checks
-from toolbox.data.catalog.classes import ClassChoice, choose_classes
+from toolbox.data.catalog.classes import ClassChoice, LabelledClasses, Renames, choose_classes, labelled_classes
 from toolbox.data.catalog.cleaning import Exif, WrongSize
 from toolbox.data.catalog.roles import Roles
 from toolbox.data.catalog.source import Split, open_source
+from toolbox.data.framing import Framing
 from toolbox.data.pipeline import Pipeline, PipelineSpec
 from toolbox.data.sampler import TrainSampler, evaluation_batches
 from toolbox.data.samples import Samples
@@ -23,7 +26,7 @@ from toolbox.data.transforms import Letterbox
 from toolbox.errors import UserError, listing
 from toolbox.files import write_json
 from toolbox.registry import DATASETS, Count, PositiveInt
-from toolbox.structures.geometry import Size
+from toolbox.structures.geometry import Size, box_sides
 from toolbox.structures.index import Index
 from toolbox.structures.problems import Problem, describe_problems
 from toolbox.structures.process import Process
@@ -32,7 +35,7 @@ from toolbox.structures.schedule import Schedule
 if TYPE_CHECKING:
     from toolbox.data.loader import Loader
 
-VAL_FRACTION = 0.2
+VAL_FRACTION, BATCH_SIZE = 0.2, 8
 Side = Annotated[int, msgspec.Meta(gt=0, le=16384)]
 
 
@@ -71,6 +74,7 @@ class ImageData:
         images: str | None = None,
         classes: ClassChoice = None,
         single_class: bool | str = False,
+        labelled_classes: LabelledClasses = None,
         exif: Exif = "auto",
         wrong_size: WrongSize = "skip",
         intensity_range: tuple[float, float] | None = None,
@@ -81,8 +85,10 @@ class ImageData:
         size_divisor: PositiveInt = 32,
         multiscale: Multiscale | None = None,
         progressive: Progressive | None = None,
-        rect: bool = False,
-        samples_per_gpu: PositiveInt = 8,
+        rect: bool | Literal["train", "val"] = False,
+        rect_margin: Count = 0,
+        image_weights: bool = False,
+        samples_per_gpu: PositiveInt | Literal["auto"] = BATCH_SIZE,
         workers_per_gpu: Count | Literal["auto"] = "auto",
         cache: bool | Literal["auto"] = "auto",
         painter: Literal["auto", "opencv", "torch"] = "auto",
@@ -98,8 +104,12 @@ class ImageData:
         self.test_size = _rounded(test_size, size_divisor, "test_size") if test_size else self.input_size
         sizes = multiscale.sizes(self.input_size, size_divisor) if multiscale else [self.input_size]
         self.sizing = Sizing(sizes, multiscale.period if multiscale else 1, size_divisor, progressive)
-        self.batch_size, self.workers, self.cache = samples_per_gpu, workers_per_gpu, cache
-        self.rect, self.painter = rect, painter
+        self.framing = Framing(self.test_size, rect in (True, "val"), size_divisor, rect_margin)
+        self.chooses_batch = samples_per_gpu == "auto"
+        """Whether `batch_size` is still to be chosen. Evaluation alone takes it as it is."""
+        self.batch_size = samples_per_gpu if isinstance(samples_per_gpu, int) else BATCH_SIZE
+        self.workers, self.cache, self.painter = workers_per_gpu, cache, painter
+        self.rect, self.image_weights, self.labelled_choice = rect in (True, "train"), image_weights, labelled_classes
         self.train, self.class_choice, self.single_class = train, classes, single_class
         self.intensity_range, self.val_fraction, self.split_seed = intensity_range, val_fraction, split_seed
         letterbox = [{"type": "Letterbox"}]
@@ -112,6 +122,7 @@ class ImageData:
         spec = {"type": format.lower()} if isinstance(format, str) else format
         named = {"train": _as_list(train.split), "val": _as_list(val.split), "test": _as_list(test.split)}
         self.sources = [Roles(open_source(path, spec, images, exif, wrong_size), named) for path in _as_list(root)]
+        self.roots = _as_list(root)
         self.formats = list(dict.fromkeys(source.reading.format for source in self.sources))
         self.default_metrics = ["coco", "voc"] if "voc" in self.formats else ["coco"]
         self.indexes: dict[str, Index] = {}
@@ -126,14 +137,10 @@ class ImageData:
             self.sizing = replace(self.sizing, shapes=Shapes.of(self.indexes["train"].sizes, self.input_size))
         if (self.val_fraction, self.split_seed) != (VAL_FRACTION, 0) and not any(s.held_out for s in self.sources):
             log.warning("data.val_fraction and data.split_seed have no effect here: the data has its own val split.")
-        labelled = dict.fromkeys(name for part in parts for name in part["train"].index.classes)
         for source, part in zip(self.sources, parts, strict=True):
             self.problems += source.unused()
             for role in ("train", "val"):
                 self.problems += checks.check_labelled(role, part[role], source.reading.root) if role in part else ()
-            if lacking := [n for n in labelled if n not in part["train"].index.classes]:
-                kind = "joined data sets that do not label a class, whose objects there count as background"
-                self.problems.append(Problem(kind, source.reading.root, listing(lacking)))
         self.problems += checks.check_training(splits, self.input_size, self.sources[0].reading.root)
 
     def load_for_testing(self, split: str, record: Mapping[str, Any], images: bool = True) -> None:
@@ -158,12 +165,13 @@ class ImageData:
             log.info(describe_problems(problems, 1000), extra=FILE_ONLY)
 
     def describe_sizes(self) -> str:
-        return f"{self.sizing.describe()}; tested at {self.test_size}"
+        return f"{self.sizing.describe()}; tested at {self.framing}"
 
     def record(self) -> dict[str, Any]:
         """What was decided from the data, for checkpoints to carry."""
         held_out = [digest for s in self.sources if s.held_out for digest in s.held_out.facts["digest"].tolist()]
-        return {"intensity_range": self.intensity_range, "held_out": held_out, "images": len(self.indexes["train"])}
+        decided = {"intensity_range": self.intensity_range, "held_out": held_out, "batch_size": self.batch_size}
+        return decided | {"images": len(self.indexes["train"])}
 
     def restore(self, record: Mapping[str, Any]) -> None:
         """A model's pixels must be scaled as they were when it learnt."""
@@ -177,10 +185,20 @@ class ImageData:
 
     def preprocessing(self) -> dict[str, Any]:
         """What a checkpoint needs to prepare an image as evaluation does."""
-        return {"size": list(self.test_size), "pipeline": self.test_pipeline, "intensity_range": self.intensity_range}
+        return self.framing.record() | {"pipeline": self.test_pipeline, "intensity_range": self.intensity_range}
 
     def example_inputs(self) -> dict[str, np.ndarray]:
         return {"images": np.zeros((1, 3, self.test_size.height, self.test_size.width), np.uint8)}
+
+    def largest_input_ratio(self) -> float:
+        """The area of the largest training input, over that of `example_inputs`."""
+        return math.prod(self.sizing.choices[-1]) / math.prod(self.test_size)
+
+    def box_sides(self) -> np.ndarray:
+        """(N, 2) the widths and heights of the objects to learn, in input pixels."""
+        index = self.indexes["train"]
+        sides = box_sides(index.boxes) * (np.array(self.input_size) / index.sizes).min(axis=1)[index.images, None]
+        return sides[(sides.min(axis=1) > 0) & ~index.crowd]
 
     def iters_per_epoch(self, world_size: int) -> int:
         return -(-len(self.indexes["train"]) // (self.batch_size * world_size))
@@ -197,9 +215,11 @@ class ImageData:
             )
         pipeline = self.pipelines["train" if augmented else "val" if split == "val" else "test"]
         # The cache resizes exactly as a letterbox does. Any other evaluation pipeline needs the source's pixels.
-        cached &= augmented or list(pipeline.steps.values()) == [Letterbox()]
-        frame = self.input_size if augmented else self.test_size
-        cache = open_cache(index, frame, self.intensity_range, self.cache) if cached else None
+        first, *others = pipeline.steps.values() or [None]
+        letterbox = first if type(first) is Letterbox and not others else None
+        fit = partial((letterbox or Letterbox()).fitted, frame=self.input_size if augmented else self.test_size)
+        is_cached = cached and (augmented or letterbox)
+        cache = open_cache(index, fit, self.intensity_range, self.cache) if is_cached else None
         return Samples(index, ignore, pipeline, seed, cache, self.intensity_range)
 
     def train_loader(
@@ -225,7 +245,8 @@ class ImageData:
         from toolbox.data.loader import Loader
 
         samples = self.samples(split, cached=cached)
-        draws = evaluation_batches(len(samples), self.batch_size, self.test_size, process.rank, process.world_size)
+        sizes = list(map(samples.index.size, range(len(samples))))
+        draws = evaluation_batches(sizes, self.framing, self.batch_size, process.rank, process.world_size)
         return Loader(samples, draws, self.worker_count(process), process)
 
     def worker_count(self, process: Process) -> int:
@@ -239,7 +260,8 @@ class ImageData:
         roles = dict.fromkeys(role for part in parts for role in part)
         joined = {role: Split.join([part[role] for part in parts if role in part]) for role in roles}
         indexes = {role: split.index for role, split in joined.items()}
-        self.indexes = choose_classes(indexes, self.class_choice, self.single_class, strict)
+        self.indexes, renames = choose_classes(indexes, self.class_choice, self.single_class, strict)
+        self._mark_unlabelled(parts, renames)
         for role, index in self.indexes.items():
             # What is wrong with the test split does not stand in the way of training.
             is_aside = strict and role == "test"
@@ -252,6 +274,23 @@ class ImageData:
             low, high = float(np.nanmin(spans)), float(np.nanmax(spans))
             self.intensity_range = (low, high if high > low else low + 1)
         return {role: Split(self.indexes[role], split.facts) for role, split in joined.items()}
+
+    def _mark_unlabelled(self, parts: list[dict[str, Split]], renames: Renames) -> None:
+        """Where a data set does not label a class, its images say nothing about that class."""
+        classes = next(iter(self.indexes.values())).classes
+        lists = ([name for split in part.values() for name in split.index.classes] for part in parts)
+        declared = dict(zip(self.roots, lists, strict=True))
+        by_root = dict(zip(declared, ~labelled_classes(declared, self.labelled_choice, renames, classes), strict=True))
+        lacking = np.array([by_root[root] for root in self.roots])
+        for root, row in by_root.items():
+            if row.any():
+                kind = "classes that a data set does not label, which count there as neither object nor background"
+                self.problems.append(Problem(kind, root, listing(np.array(classes)[row])))
+        for role, index in self.indexes.items() if lacking.any() else ():
+            counts = [len(part[role].index) if role in part else 0 for part in parts]
+            unlabelled = lacking.repeat(counts, axis=0)
+            unlabelled[index.images, index.labels] = False
+            self.indexes[role] = replace(index, unlabelled=unlabelled)
 
 
 def _as_list(value: Any) -> list[str]:

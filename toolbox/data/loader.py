@@ -31,7 +31,8 @@ def collate(samples: Sequence[Sample], painted: bool = True) -> Batch:
         used = slice(len(sample.boxes))
         boxes[i, used], labels[i, used] = sample.boxes, sample.labels
         valid[i, used], ignore[i, used] = ~sample.ignore, sample.ignore
-    targets = Targets(*map(torch.from_numpy, (boxes, labels, valid, ignore)))
+    unlabelled = np.stack([sample.unlabelled for sample in samples])
+    targets = Targets(*map(torch.from_numpy, (boxes, labels, valid, ignore, unlabelled)))
     meta = [sample.meta for sample in samples]
     if not painted:
         return Batch(pack([sample.plan for sample in samples]), targets, meta)
@@ -52,7 +53,7 @@ class Loader(Iterable[Batch]):
         process: Process,
         painter: Callable[..., torch.Tensor] | None = None,
     ) -> None:
-        self.process, self.painter = process, painter
+        self.samples, self.draws, self.process, self.painter = samples, draws, process, painter
         workers = min(workers, len(draws))
         if workers:
             _use_one_thread()

@@ -7,7 +7,7 @@ import numpy as np
 
 from toolbox.data.images import resize
 from toolbox.structures.geometry import Rectangle, Size, bounds, corners, is_axis_aligned, placement
-from toolbox.structures.plan import Group, Layer, Plan
+from toolbox.structures.plan import Group, Layer, Plan, Recolour
 
 _TOLERANCE = 1e-6
 
@@ -20,15 +20,16 @@ def paint(plan: Plan, out: np.ndarray | None = None) -> np.ndarray:
         other = np.empty_like(canvas)
         _paint_group(group, other)
         cv2.addWeighted(canvas, 1 - plan.blend, other, plan.blend, 0, dst=canvas)
-    for shifts in plan.colours:
-        _recolour(canvas, *shifts)
+    for change in plan.colours:
+        _recolour(canvas, change)
     return canvas
 
 
-def _recolour(canvas: np.ndarray, hue: int, saturation: int, value: int) -> None:
+def _recolour(canvas: np.ndarray, change: Recolour) -> None:
+    hue, saturation, value = change.shifts
     # OpenCV wraps a hue above 180, but a byte cannot go below 0. Swapping red and blue reverses the circle instead.
     there, back = (cv2.COLOR_BGR2HSV, cv2.COLOR_HSV2BGR) if hue >= 0 else (cv2.COLOR_RGB2HSV, cv2.COLOR_HSV2RGB)
-    shift = np.column_stack([np.eye(3), (abs(hue), saturation, value)])
+    shift = np.column_stack([np.diag(change.gains), (abs(hue), saturation, value)])
     cv2.cvtColor(cv2.transform(cv2.cvtColor(canvas, there), shift), back, dst=canvas)
 
 

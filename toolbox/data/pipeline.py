@@ -1,5 +1,7 @@
 """A list of transforms, as a config gives it."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 from toolbox.console import log
@@ -24,13 +26,24 @@ class Pipeline:
                 log.warning(f"{self.key}.{name} has no effect without a mosaic before it. Set its mosaic_only=False.")
 
     def __call__(self, sample: Sample, context: Context) -> Sample:
-        for name, transform in self.steps.items():
-            sample = transform(sample, context)
-            if not isinstance(sample, Sample):
-                raise UserError(f"The transform {self.key}.{name} must return its sample, not {sample!r}.")
+        sample = self._run(len(self.steps), sample, context)
         if sample.size != context.size:
             raise UserError(
                 f"{self.key} gives a {sample.size} picture where the input is {context.size}. "
                 "End it with dict(type='Letterbox')."
             )
         return sample
+
+    def _run(self, count: int, sample: Sample, context: Context) -> Sample:
+        """Through the first `count` steps."""
+        for done, (name, transform) in zip(range(count), self.steps.items(), strict=False):
+            own = context
+            if getattr(transform, "repeats_earlier_steps", False):
+                own = replace(context, another=partial(self._another, done, context))
+            sample = transform(sample, own)
+            if not isinstance(sample, Sample):
+                raise UserError(f"The transform {self.key}.{name} must return its sample, not {sample!r}.")
+        return sample
+
+    def _another(self, count: int, context: Context, needs_objects: bool) -> Sample:
+        return self._run(count, context.another(needs_objects), context)

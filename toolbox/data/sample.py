@@ -23,6 +23,8 @@ class Sample:
     ignore: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
     """(N,) regions that are neither object nor background."""
     is_mosaic: bool = False
+    unlabelled: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    """(C,) classes whose objects may be in the picture without a box. Empty if the data labels them all."""
 
     @classmethod
     def of(cls, source: Source) -> "Sample":
@@ -73,6 +75,9 @@ class Sample:
         self.boxes = np.concatenate([sample.boxes for sample in samples])
         self.labels = np.concatenate([sample.labels for sample in samples])
         self.ignore = np.concatenate([sample.ignore for sample in samples])
+        for other in others:
+            if len(other.unlabelled):
+                self.unlabelled = self.unlabelled | other.unlabelled
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,8 @@ class Context:
     last_phase: bool
     another: Callable[[bool], Sample]
     """Draws another untransformed image; if passed True, one that has objects."""
+    frame: Size | None = None
+    """What a letterbox fits the picture inside, where that is not the input size."""
 
 
 Transform = Callable[[Sample, Context], Sample]

@@ -1,12 +1,13 @@
 """Which images make each batch. Any iteration can be worked out on its own, without reading an image."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
+from toolbox.data.framing import Framing
 from toolbox.data.sizing import Sizing
 from toolbox.structures.geometry import Size
 from toolbox.structures.schedule import Schedule
@@ -21,6 +22,8 @@ class Draw(NamedTuple):
     """The place in the run's stream of images, over all ranks. It seeds the transforms."""
     size: Size
     last_phase: bool
+    frame: Size | None = None
+    """In evaluation, the test size."""
 
 
 @dataclass
@@ -36,9 +39,16 @@ class TrainSampler:
     world_size: int = 1
     start: int = 0
     """The first iteration."""
+    chances: np.ndarray | None = None
+    """(N,) if given, images are drawn with these probabilities, and with replacement."""
 
     def __post_init__(self) -> None:
         self.order = lru_cache(maxsize=2)(self._order)
+
+    def reweigh(self, chances: np.ndarray, start: int) -> None:
+        """For the next pass, which begins at iteration `start`."""
+        self.chances, self.start = chances, start
+        self.order.cache_clear()
 
     def __len__(self) -> int:
         return self.schedule.most_iters - self.start
@@ -57,7 +67,11 @@ class TrainSampler:
 
     def _order(self, lap: int) -> np.ndarray:
         rng = np.random.default_rng([self.seed, ORDER_STREAM, lap])
-        order = rng.permutation(self.images)
+        order = (
+            rng.permutation(self.images)
+            if self.chances is None
+            else rng.choice(self.images, self.images, p=self.chances)
+        )
         if self.sizing.shapes:
             # The batches that lie wholly in this lap are sorted by shape, and then shuffled as batches.
             together = self.batch_size * self.world_size
@@ -68,7 +82,13 @@ class TrainSampler:
         return order
 
 
-def evaluation_batches(images: int, batch_size: int, size: Size, rank: int, world_size: int) -> list[list[Draw]]:
+def evaluation_batches(
+    sizes: Sequence[Size], framing: Framing, batch_size: int, rank: int, world_size: int
+) -> list[list[Draw]]:
     """One rank's share. Ranks take whole batches in turn, so each image has the same batch at any world size."""
-    starts = range(rank * batch_size, images, world_size * batch_size)
-    return [[Draw(i, i, size, True) for i in range(start, min(start + batch_size, images))] for start in starts]
+    batches = [
+        [Draw(i, i, canvas, True, framing.size) for i in images[start : start + batch_size]]
+        for canvas, images in framing.groups(sizes).items()
+        for start in range(0, len(images), batch_size)
+    ]
+    return batches[rank::world_size]

@@ -59,7 +59,7 @@ class Samples:
                 return self.source(int(self.with_objects[rng.integers(len(self.with_objects))]))
             return self.source(int(rng.integers(len(self))))
 
-        sample = self.pipeline(self.source(draw.image), Context(draw.size, rng, draw.last_phase, another))
+        sample = self.pipeline(self.source(draw.image), Context(draw.size, rng, draw.last_phase, another, draw.frame))
         if len(sample.labels) and not 0 <= sample.labels.min() <= sample.labels.max() < len(self.index.classes):
             raise UserError(
                 f"{self.pipeline.key} gave {sample.meta.file} the labels {sorted(set(sample.labels.tolist()))}, "
@@ -73,7 +73,11 @@ class Samples:
         meta = ImageMeta(image, str(self.index.files[image]), size, placement(1, 1))
         objects = (column[rows].copy() for column in (self.index.boxes, self.index.labels, self.ignore))
         boxes, labels, ignore = objects  # copies, since a transform may edit them in place
-        return Sample(Plan.of(ImageFile(size, partial(self._pixels, image))), meta, boxes, labels, ignore)
+        sample = Sample(Plan.of(ImageFile(size, partial(self.pixels, image))), meta, boxes, labels, ignore)
+        if self.index.unlabelled is not None:
+            sample.unlabelled = self.index.unlabelled[image]
+        return sample
 
-    def _pixels(self, image: int) -> np.ndarray:
+    def pixels(self, image: int) -> np.ndarray:
+        """(H, W, 3) uint8 BGR. From the cache, they may be fewer than the source's."""
         return read_image(self.index.files[image], self.intensity_range) if self.cache is None else self.cache[image]

@@ -41,6 +41,7 @@ def log_inactive(cfg: Config, process: Process, evaluates: bool, is_resumed: boo
     own_rate = (cfg.optimizer or {}).get("lr", "auto") != "auto"
     for key, is_inactive, reason in (
         ("sync_bn", cfg.sync_bn and not (process.on_gpu and process.world_size > 1), "it needs several GPUs"),
+        ("reserve_memory", cfg.reserve_memory and not process.on_gpu, "it needs a GPU"),
         ("dist_params", cfg.dist_params != Distribution() and process.world_size == 1, "there is one process"),
         ("auto_scale_lr", "auto_scale_lr" in cfg.touched and own_rate, "optimizer.lr is used as written"),
         ("evaluation", "evaluation" in cfg.touched and cfg.evaluation and not evaluates, "--no-validate is given"),

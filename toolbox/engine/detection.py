@@ -1,23 +1,59 @@
 """Running a model over a split, on every rank."""
 
 import copy
-from collections.abc import Iterable
+import itertools
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from mmengine import dist
 
 from toolbox.config.settings import PredictSettings
 from toolbox.console import track
-from toolbox.inference.detecting import Detect
+from toolbox.evaluation.scoring import Scorer
+from toolbox.inference.detecting import Detect, Observer
 from toolbox.structures.detections import Detections
 
+_SAMPLE_BATCHES = 8
 
-def detect_split(
-    model: Any, batches: Iterable[Any], count: int, settings: PredictSettings, device: str, precision: str
-) -> dict[int, Detections]:
-    """Each image's detections in source coordinates, by its position in the split. Whole on rank 0 only."""
-    detect = Detect(copy.deepcopy(model), settings, device, precision)
-    found: dict[int, Detections] = {}
-    for batch in track(batches, "Detecting", count):
-        found.update(zip((meta.position for meta in batch.meta), detect(batch), strict=True))
-    return {image: item for part in dist.gather_object(found) or [] for image, item in part.items()}
+
+@dataclass(frozen=True)
+class Detection:
+    settings: PredictSettings
+    device: str
+    precision: str
+
+    def of_split(
+        self, model: Any, batches: Iterable[Any], count: int, observe: Observer | None = None
+    ) -> dict[int, Detections]:
+        """Each image's detections in source coordinates, by its position in the split. Whole on rank 0 only."""
+        detect = Detect(copy.deepcopy(model), self.settings, self.device, self.precision)
+        found: dict[int, Detections] = {}
+        for batch in track(batches, "Detecting", count):
+            found.update(zip((meta.position for meta in batch.meta), detect(batch, observe), strict=True))
+        return {image: item for part in dist.gather_object(found) or [] for image, item in part.items()}
+
+    def guess_seconds(self, model: Any, loader: Any, scorer: Scorer, deadline: float) -> float:
+        """How long detecting and scoring a split will take: from its first batches, of which one only warms up."""
+        marks: list[float] = []
+        counts: list[int] = []
+
+        def sample() -> Iterator[Any]:
+            for batch in itertools.islice(loader, _SAMPLE_BATCHES):
+                yield batch
+                marks.append(time.perf_counter())
+                counts.append(len(batch))
+                if len(marks) > 1 and marks[-1] > deadline:
+                    return
+
+        began = time.perf_counter()
+        found = self.of_split(model, sample(), _SAMPLE_BATCHES)
+        if not marks:
+            return 0
+        image_seconds = (marks[-1] - marks[0]) / max(1, sum(counts[1:]))
+        scoring = time.perf_counter()
+        if dist.is_main_process():
+            scorer.score(dict(zip(range(len(scorer.index)), itertools.cycle(found.values()))))
+        rest = sum(map(len, loader.draws)) - counts[0]
+        return marks[0] - began + image_seconds * rest + time.perf_counter() - scoring

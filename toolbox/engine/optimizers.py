@@ -11,6 +11,7 @@ from torch import nn
 from toolbox.config.settings import RateScaling
 from toolbox.console import log
 from toolbox.engine.muon import Muon
+from toolbox.engine.step import TrainStep
 from toolbox.errors import UserError, suggest
 from toolbox.registry import OPTIMIZERS, NonNegative, Spec, construct, under
 
@@ -36,7 +37,8 @@ class Paramwise:
     bias_lr_mult: NonNegative = 1.0
     custom_keys: dict[str, Any] = field(default_factory=dict)
 
-    def groups(self, model: nn.Module) -> dict[Multipliers, list[nn.Parameter]]:
+    def groups(self, model: nn.Module, biases_apart: bool) -> dict[tuple[Multipliers, bool], list[nn.Parameter]]:
+        """By multipliers, and by whether the group is one of biases that were set apart."""
         names = [name for name, _ in model.named_parameters()]
         custom = {}
         for key in sorted((key for key, value in self.custom_keys.items() if value), key=len, reverse=True):
@@ -59,18 +61,18 @@ class Paramwise:
             elif leaf == "bias":
                 rate, decay = rate * self.bias_lr_mult, decay * self.bias_decay_mult
             if parameter.requires_grad:
-                groups[Multipliers(rate, decay)].append(parameter)
+                groups[Multipliers(rate, decay), biases_apart and leaf == "bias"].append(parameter)
         return groups
 
 
 def build_optimizer(
-    model: nn.Module, spec: Spec, scaling: RateScaling, total_batch: int, precision: str
+    model: nn.Module, spec: Spec, scaling: RateScaling, step: TrainStep, biases_apart: bool = False
 ) -> torch.optim.Optimizer:
     with under("optimizer"):
         factory, arguments = OPTIMIZERS.resolve(spec)
         with under("paramwise_cfg"):
-            groups = construct(Paramwise, arguments.pop("paramwise_cfg", None) or {}).groups(model)
-        arguments["lr"] = _rate(arguments.get("lr", "auto"), scaling, total_batch)
+            groups = construct(Paramwise, arguments.pop("paramwise_cfg", None) or {}).groups(model, biases_apart)
+        arguments["lr"] = _rate(arguments.get("lr", "auto"), scaling, step.images * step.cumulative_iters)
         can_fuse = next(model.parameters()).device.type in ("cpu", "cuda") and "foreach" not in arguments
         if can_fuse and "fused" in inspect.signature(factory).parameters:
             arguments.setdefault("fused", True)
@@ -80,14 +82,15 @@ def build_optimizer(
                 arguments,
                 params=[{"params": group} for group in groups.values()],
                 model=model,
-                precision=precision,
+                precision=step.precision,
             )
         except (TypeError, IndexError) as error:
             raise UserError(f"optimizer: {factory.__name__} cannot take {arguments}: {error}.") from None
-    for group, multipliers in zip(optimizer.param_groups, groups, strict=True):
+    for group, (multipliers, are_biases) in zip(optimizer.param_groups, groups, strict=True):
+        group["are_biases"] = are_biases
         group["lr"] *= multipliers.lr_mult
         if "weight_decay" in group:
-            group["weight_decay"] *= multipliers.decay_mult
+            group["weight_decay"] *= multipliers.decay_mult * step.decay_factor
         if isinstance(optimizer, torch.optim.SGD) and group["momentum"]:
             # Fused SGD would leave these uninitialised if its first step were skipped.
             for parameter in group["params"]:
@@ -104,7 +107,10 @@ def _rate(written: object, scaling: RateScaling, total_batch: int) -> float:
             f"optimizer.lr is {written!r}. Give a number, or leave it out and set auto_scale_lr.base_lr and "
             "auto_scale_lr.base_batch_size."
         )
-    rate = scaling.base_lr * (total_batch / scaling.base_batch_size) ** (1 if scaling.rule == "linear" else 0.5)
+    rate = (
+        scaling.base_lr
+        * (total_batch / scaling.base_batch_size) ** {"linear": 1, "sqrt": 0.5, "fixed": 0}[scaling.rule]
+    )
     log.info(
         f"Rate: {rate:g} for a total batch of {total_batch}, scaled ({scaling.rule}) from "
         f"{scaling.base_lr:g} at {scaling.base_batch_size}"

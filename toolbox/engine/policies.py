@@ -14,27 +14,32 @@ class Constant:
     """Rises from `warmup_ratio` to 1 over `warmup`, along a curve of degree `warmup_power`, and stays there.
 
     From iteration `sqrt_after` on, any policy also falls as 1 / sqrt(iteration). Short and long runs can then share
-    one base rate.
+    one base rate. The rate of biases starts from `warmup_bias_lr` instead, if that is given.
     """
 
     warmup: Span = 0
     warmup_ratio: NonNegative = 0
     warmup_power: Positive = 1
     sqrt_after: PositiveInt | None = None
+    warmup_bias_lr: Positive | None = None
 
     def __post_init__(self) -> None:
-        if self.warmup_ratio and not self.warmup:
-            log.warning(f"{config_path('warmup_ratio')} has no effect without a warmup.")
+        for key in ("warmup_ratio", "warmup_bias_lr"):
+            if getattr(self, key) and not self.warmup:
+                log.warning(f"{config_path(key)} has no effect without a warmup.")
+
+    def risen(self, iteration: int, schedule: Schedule) -> float:
+        """How much of the warm-up is done, from 0 to 1."""
+        start, warm = schedule.opening(self.warmup)
+        return ((iteration - start) / (warm - start)) ** self.warmup_power if iteration < warm else 1
 
     def factor(self, iteration: int, schedule: Schedule) -> float:
         tempering = math.sqrt(min(1, self.sqrt_after / (iteration + 1))) if self.sqrt_after else 1
         return tempering * self._shape(iteration, schedule)
 
     def _shape(self, iteration: int, schedule: Schedule) -> float:
-        start, warm = schedule.opening(self.warmup)
-        if iteration < warm:
-            risen = (iteration - start) / (warm - start)
-            return self.warmup_ratio + (1 - self.warmup_ratio) * risen**self.warmup_power
+        if iteration < (warm := schedule.opening(self.warmup)[1]):
+            return self.warmup_ratio + (1 - self.warmup_ratio) * self.risen(iteration, schedule)
         return self.decayed(min(1, (iteration - warm) / max(1, self.end(schedule) - warm)))
 
     def describe(self, schedule: Schedule) -> str:

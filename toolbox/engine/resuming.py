@@ -5,7 +5,7 @@ from pathlib import Path
 
 from toolbox.checkpoint import Checkpoint, fetch, load_checkpoint
 from toolbox.config import Config
-from toolbox.config.tree import LENGTH_KEYS, differences
+from toolbox.config.tree import LENGTH_KEYS, differences, merge
 from toolbox.console import log
 from toolbox.engine.work_dir import ROOT, WorkDir
 from toolbox.errors import UserError, listing
@@ -16,9 +16,10 @@ _LENGTHS = tuple(f"runner.{key}" for key in LENGTH_KEYS)
 _INCIDENTAL = (
     *(*_LENGTHS, "data.workers_per_gpu", "data.cache", "data.painter", "data.test", "evaluation", "checkpoint_config"),
     *("log_config", "log_level", "dist_params", "compile", "deterministic", "workflow", "plugin_dir"),
+    *("report", "reserve_memory"),
 )
 """Settings that may change without making a run another experiment."""
-_SCORING = ("data.root", "data.format", "data.val", "data.val_fraction", "data.split_seed")
+_SCORING = ("data.root", "data.format", "data.val", "data.val_fraction", "data.split_seed", "data.labelled_classes")
 """Settings that make earlier scores incomparable."""
 
 
@@ -98,7 +99,8 @@ def _resumable(file: Path) -> Checkpoint:
 
 
 def _changes(checkpoint: Checkpoint, cfg: Config) -> dict[str, str]:
-    changed = differences(checkpoint.meta["config"], cfg.experiment())
+    # A setting that the run's config does not have had its default.
+    changed = differences(merge(Config({}, {}).experiment(), checkpoint.meta["config"]), cfg.experiment())
     # The weights of load_from were replaced long ago.
     return {key: f"{key}: {old!r} -> {new!r}" for key, old, new in changed if key != "load_from"}
 

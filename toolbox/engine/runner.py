@@ -18,7 +18,11 @@ from toolbox.console import log, track
 from toolbox.engine.distributed import RunningMeans
 from toolbox.engine.randomness import random_state, set_random_state
 from toolbox.engine.step import TrainStep
+from toolbox.engine.trackers import Trackers
 from toolbox.errors import UserError, suggest
+from toolbox.evaluation.metric import Scores
+from toolbox.evaluation.scoring import Evaluation
+from toolbox.models.freezing import start_training
 from toolbox.registry import RUNNERS, PositiveInt
 from toolbox.structures.batch import Batch, Progress, Targets
 from toolbox.structures.process import Process
@@ -59,8 +63,13 @@ class EpochBasedRunner:
         """Counted from 0, and raised after the hooks of an epoch or iteration have run."""
         self.history: list[dict[str, Any]] = []
         """The rows of results.csv, one for each epoch. Hooks add to the last."""
-        self.metrics: dict[str, Any] | None = None
-        """The scores of this epoch, if it was evaluated."""
+        self.scores: Scores | None = None
+        """Of this epoch, if it was evaluated."""
+        self.final: Evaluation | None = None
+        """Of best.pt, once training has ended."""
+        self.is_stopping = False
+        """A hook sets it, on every rank alike, to make this epoch the last."""
+        self.trackers = Trackers()
         self.data_seconds = 0.0
         """How long the last iteration waited for its batch."""
         self.meta: dict[str, Any] = {}
@@ -82,6 +91,14 @@ class EpochBasedRunner:
     @property
     def max_iters(self) -> int:
         return self.schedule.iters
+
+    @property
+    def is_last_epoch(self) -> bool:
+        return self.is_stopping or self.epoch + 1 >= self.max_epochs
+
+    @property
+    def metrics(self) -> dict[str, Any] | None:
+        return self.scores.summary if self.scores else None
 
     @property
     def rank(self) -> int:
@@ -147,7 +164,7 @@ class EpochBasedRunner:
                 f"The model fails on its first image, at {frame.filename}, line {frame.lineno}: "
                 f"{type(error).__name__}: {error}\nCheck that each part of `model` suits its key."
             ) from error
-        self.model.train()
+        start_training(self.model)
 
     def run(self, work_dir: Path) -> None:
         self.work_dir = work_dir
@@ -155,6 +172,8 @@ class EpochBasedRunner:
             self.call_hook("before_run")
             self.call_hook("before_train")
             for mode in phases(self.cfg.workflow, self.epoch, self.schedule):
+                if mode == "train" and self.is_stopping:
+                    break
                 self.train_epoch() if mode == "train" else self.val_epoch()
             self.call_hook("after_train")
             self.call_hook("after_run")
@@ -162,8 +181,8 @@ class EpochBasedRunner:
             self.call_hook("close")
 
     def train_epoch(self) -> None:
-        self.model.train()
-        self.metrics = None
+        start_training(self.model)
+        self.scores = None
         self.history.append({"epoch": self.epoch + 1, "seconds": 0.0})
         self.call_hook("before_train_epoch")
         position = 0

@@ -27,12 +27,15 @@ class Objective(nn.Module):
         """The network and the loss, for training."""
 
     def forward(self, inputs: dict[str, Tensor], targets: Targets, progress: Progress) -> dict[str, Tensor]:
-        """The named losses, after their sum as `loss`."""
         network, loss = self.compiled if self.compiled and self.model.training else (self.model, self.model.loss)
         with autocast(self.device, self.precision):
             raw = network(**inputs)
-        losses = loss(raw, targets, progress)
-        return {"loss": torch.stack(list(losses.values())).sum(), **losses}
+        return with_total(loss(raw, targets, progress))
+
+
+def with_total(losses: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The named losses, after their sum as `loss`."""
+    return {"loss": torch.stack(list(losses.values())).sum(), **losses}
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,9 @@ class Clipping:
 class TrainStep:
     """The gradients of `cumulative_iters` batches are averaged for each update.
 
+    With `nominal_batch`, as many batches are taken as come nearest to that many images, and as in YOLOv5 their
+    gradients are summed over images, and the weight decay follows their number.
+
     An update that is not finite is undone, BatchNorm statistics included. With a fused optimizer nothing here
     reads a value back from the device, except under Muon in fp16.
     """
@@ -54,11 +60,21 @@ class TrainStep:
         model: nn.Module,
         process: Process,
         precision: str,
+        batch_size: int = 1,
         find_unused_parameters: bool = False,
         grad_clip: Clipping | None = None,
         cumulative_iters: PositiveInt = 1,
+        nominal_batch: PositiveInt | None = None,
     ) -> None:
-        self.precision, self.grad_clip, self.cumulative_iters = precision, grad_clip, cumulative_iters
+        if nominal_batch and cumulative_iters > 1:
+            raise ValueError("nominal_batch decides cumulative_iters. Set nominal_batch=None to choose it yourself.")
+        self.precision, self.grad_clip, self.nominal_batch = precision, grad_clip, nominal_batch
+        self.images = batch_size * process.world_size
+        self.cumulative_iters = max(1, round(nominal_batch / self.images)) if nominal_batch else cumulative_iters
+        self.next_group = self.cumulative_iters
+        """How many batches the next update takes. It is lower during a warm-up."""
+        self.group = range(0)
+        self.decay_factor = self.images * self.cumulative_iters / nominal_batch if nominal_batch else 1
         self.objective = Objective(model, process.device, precision)
         self.parallel = None
         if process.world_size > 1:
@@ -94,10 +110,10 @@ class TrainStep:
         self, batch: Batch, progress: Progress, optimizer: torch.optim.Optimizer, position: int, length: int
     ) -> dict[str, Tensor]:
         """Learn from batch `position` of an epoch of `length`, whose last batch always ends with an update."""
-        first = position - position % self.cumulative_iters
-        group = min(self.cumulative_iters, length - first)
-        self.updated = position == first + group - 1
-        if position == first:
+        if position == 0 or position not in self.group:
+            self.group = range(position, min(position + self.next_group, length))
+        self.updated = position == self.group[-1]
+        if position == self.group[0]:
             optimizer.zero_grad()
             if self.is_compiled:
                 torch.compiler.cudagraph_mark_step_begin()
@@ -105,7 +121,7 @@ class TrainStep:
                 self.statistics_before = torch.cat(self.statistics)
         with self.parallel.no_sync() if self.parallel and not self.updated else nullcontext():
             losses = self.forward(batch.inputs, batch.targets, progress)
-            self.scaler.scale(losses["loss"] / group).backward()
+            self.scaler.scale(losses["loss"] * (self.images if self.nominal_batch else 1 / len(self.group))).backward()
         if self.updated:
             self._update(optimizer)
         return {name: value.detach() for name, value in losses.items()}

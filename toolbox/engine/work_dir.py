@@ -18,10 +18,10 @@ class WorkDir:
     path: Path
 
     @classmethod
-    def newest(cls, name: str) -> "WorkDir | None":
-        """The highest-numbered default folder of the config called `name`."""
+    def newest(cls, name: str, marker: str = "train.log") -> "WorkDir | None":
+        """The highest-numbered default folder of the config called `name` that has the file `marker`."""
         pattern = re.compile(re.escape(name) + r"(?:_(\d+))?")
-        matches = filter(None, (pattern.fullmatch(log.parent.name) for log in ROOT.glob("*/train.log")))
+        matches = filter(None, (pattern.fullmatch(log.parent.name) for log in ROOT.glob(f"*/{marker}")))
         last = max(matches, key=lambda match: int(match[1] or 1), default=None)
         return cls(ROOT / last[0]) if last else None
 

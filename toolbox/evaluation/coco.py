@@ -1,4 +1,4 @@
-"""COCO's twelve statistics, with precision and recall at the best F1."""
+"""COCO's twelve statistics, with precision and recall at each class's best F1."""
 
 import contextlib
 import importlib
@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from toolbox.evaluation.coco_files import ground_truth
-from toolbox.evaluation.matching import Matching, best_f1
+from toolbox.evaluation.matching import Matching, image_ranks
 from toolbox.evaluation.metric import Metric, Scores, mean_of
 from toolbox.registry import METRICS
 from toolbox.structures.detections import Detections
@@ -20,19 +20,28 @@ STATISTICS = (
     *("mAP", "mAP50", "mAP75", "mAP_small", "mAP_medium", "mAP_large"),
     *("AR1", "AR10", "AR100", "AR_small", "AR_medium", "AR_large"),
 )
+COCO_CAP = 100
 _MODULES = {"hotcoco": ("hotcoco", "hotcoco"), "pycocotools": ("pycocotools.coco", "pycocotools.cocoeval")}
 
 
 @METRICS.register_module("coco")
 class COCOMetric(Metric):
-    """As COCO defines it, the best 100 detections of each class in each image count."""
+    """As COCO defines it, the best 100 detections of each class in each image count.
+
+    Where an image has more objects of one class than that, no model could score 1, so the cap is `max_per_img`.
+    """
 
     main_key = "mAP"
     headline_keys = ("precision", "recall", "mAP", "mAP50")
 
-    def __init__(self, index: Index, backend: Backend = "hotcoco") -> None:
+    def __init__(self, index: Index, backend: Backend = "hotcoco", max_per_img: int | None = None) -> None:
         super().__init__(index)
         self.backend = backend
+        densest = np.bincount(index.images * len(index.classes) + index.labels).max(initial=0)
+        self.cap = COCO_CAP if densest <= COCO_CAP else max_per_img and max(max_per_img, COCO_CAP)
+
+    def matching(self) -> Matching:
+        return Matching(self.index, *self.stacked(), self.cap)
 
     def compute(self) -> Scores:
         images, detections = self.stacked()
@@ -45,16 +54,18 @@ class COCOMetric(Metric):
             *(recall[..., 0, cap] for cap in range(3)),
             *(recall[..., area, -1] for area in (1, 2, 3)),
         )
-        threshold, class_precision, class_recall = best_f1(Matching(self.index, images, detections))
-        summary = {key: mean_of(value) for key, value in zip(STATISTICS, values, strict=True)}
-        summary |= {"precision": mean_of(class_precision), "recall": mean_of(class_recall), "score_thr": threshold}
+        sweep = Matching(self.index, images, detections, self.cap).sweep
+        counts = {"precision": sweep.at_thresholds(sweep.precision), "recall": sweep.at_thresholds(sweep.recall)}
+        summary = {key: mean_of(value) for key, value in (*zip(STATISTICS, values, strict=True), *counts.items())}
         per_class = {"AP": values[0].mean(axis=(0, 1)), "AP50": values[1].mean(axis=0)}
-        return Scores(summary, per_class | {"precision": class_precision, "recall": class_recall})
+        return Scores(
+            summary | {"score_thr": sweep.common_threshold}, per_class | counts | {"score_thr": sweep.thresholds}
+        )
 
     def _evaluate(self, images: np.ndarray, detections: Detections) -> tuple[np.ndarray, np.ndarray]:
         """Precision (IoU, recall, class, area, cap) and recall (IoU, class, area, cap); NaN without objects."""
-        # Both back ends mishandle some ids, so number from 1. Equal scores rank by image id: keep that order.
-        image_ids = self.index.image_ids.argsort(kind="stable").argsort() + 1
+        # Both back ends mishandle some ids, so number from 1.
+        image_ids = image_ranks(self.index) + 1
         class_ids = np.arange(1, len(self.index.classes) + 1)
         dataset = ground_truth(self.index, image_ids.tolist(), class_ids.tolist())
         dataset_module, eval_module = map(importlib.import_module, _MODULES[self.backend])
@@ -64,6 +75,8 @@ class COCOMetric(Metric):
         rows = (image_ids[images], xyxy_to_xywh(detections.boxes), detections.scores, class_ids[detections.labels])
         found = truth.loadRes(np.column_stack(rows)) if len(detections) else dataset_module.COCO()
         evaluator = eval_module.COCOeval(truth, found, "bbox")
+        if self.cap != COCO_CAP:
+            evaluator.params.maxDets = [1, 10, COCO_CAP, self.cap or max(COCO_CAP + 1, len(detections))]
         evaluator.evaluate()
         evaluator.accumulate()
         results = evaluator.eval

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from toolbox.errors import UserError, listing
+from toolbox.files import write_json
 from toolbox.structures.detections import Detections
 from toolbox.structures.geometry import xywh_to_xyxy, xyxy_to_xywh
 from toolbox.structures.index import Index
@@ -48,6 +49,14 @@ def as_results(index: Index, found: Mapping[int, Detections]) -> Iterator[Result
         columns = (detections.labels, xyxy_to_xywh(detections.boxes), detections.scores)
         for label, box, score in zip(*(column.tolist() for column in columns), strict=True):
             yield Result(image_ids[image], index.class_ids[label], box, score)
+
+
+def write_detections(folder: Path, index: Index, found: Mapping[int, Detections] | None) -> None:
+    """detections.json, and for a format without ids the ground_truth.json that its ids refer to."""
+    if found is not None:
+        write_json(folder / "detections.json", list(as_results(index, found)))
+    if not index.own_ids:
+        write_json(folder / "ground_truth.json", ground_truth(index, index.image_ids.tolist(), index.class_ids))
 
 
 def read_results(path: Path, index: Index) -> dict[int, Detections]:

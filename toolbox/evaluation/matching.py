@@ -1,61 +1,60 @@
-"""Matching detections to objects as PASCAL VOC does: each one looks only at the object it overlaps most."""
+"""The one matching behind the table, the curves, the confusion matrix and the thresholds: COCO's, at IoU 0.5."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from toolbox.evaluation.curves import Curve, Sweep, curves_of
+from toolbox.evaluation.overlaps import Overlaps, find_overlaps
 from toolbox.structures.detections import Detections
-from toolbox.structures.geometry import box_sides
 from toolbox.structures.index import Index
 
-_CROWD_SHARE = 0.5
-"""An unmatched detection that lies this much inside a crowd of its class is not counted."""
-
-
-@dataclass(frozen=True)
-class Curve:
-    """One class's precision and recall after each of its detections, best score first."""
-
-    label: int
-    scores: np.ndarray
-    precision: np.ndarray
-    recall: np.ndarray
+IOU = 0.5
 
 
 class Matching:
-    def __init__(self, index: Index, images: np.ndarray, detections: Detections, inclusive: bool = False) -> None:
-        """`images` (N,) ascends. With `inclusive`, a box from 1 to 3 is 3 pixels wide, as in VOC."""
-        self.index = index
-        objects = np.zeros(len(detections), np.int64)
-        ious, in_crowd = np.zeros(len(detections)), np.zeros(len(detections), bool)
-        grow = np.array([0, 0, 1, 1]) * inclusive
-        boxes, truth = detections.boxes + grow, index.boxes + grow
-        areas, truth_areas = box_sides(boxes).prod(axis=1), box_sides(truth).prod(axis=1)
-        for image in np.intersect1d(images, index.images).tolist():
-            mine, rows = slice(*np.searchsorted(images, [image, image + 1])), index.rows(image)
-            overlap = _overlaps(boxes[mine], truth[rows]) * (detections.labels[mine, None] == index.labels[rows])
-            crowd = index.crowd[rows]
-            iou = overlap / np.maximum(areas[mine, None] + truth_areas[rows] - overlap, 1e-12) * ~crowd
-            objects[mine], ious[mine] = iou.argmax(axis=1) + rows.start, iou.max(axis=1)
-            in_crowd[mine] = (overlap[:, crowd] > _CROWD_SHARE * areas[mine, None]).any(axis=1)
-        order = np.lexsort((-detections.scores, detections.labels))
-        self.detections = detections[order]
-        self.objects, self.ious, self.in_crowd = objects[order], ious[order], in_crowd[order]
+    """Best score first, each detection takes the free object of its class that it overlaps most.
 
-    def curves(self, threshold: float) -> Iterator[Curve]:
-        """For each class that has objects. A hit needs an IoU strictly above `threshold`."""
-        close = np.flatnonzero(self.ious > threshold)
-        skipped = self.in_crowd.copy()
-        skipped[close] = self.index.difficult[self.objects[close]]
-        hits = np.zeros(len(self.ious), bool)
-        hits[close[np.unique(self.objects[close], return_index=True)[1]]] = True
-        counted, hits = self.detections[~skipped], hits[~skipped]
-        for label, wanted in enumerate(object_counts(self.index).tolist()):
-            if wanted:
-                rows = slice(*np.searchsorted(counted.labels, [label, label + 1]))
-                found = np.cumsum(hits[rows])
-                yield Curve(label, counted.scores[rows], found / np.arange(1, len(found) + 1), found / wanted)
+    The detections that count are kept, ordered by label and then by score. One that finds only a crowd, or that is
+    past the `cap` of its class in its image, does not count.
+    """
+
+    def __init__(self, index: Index, images: np.ndarray, detections: Detections, cap: int | None = None) -> None:
+        self.index, self.wanted, self.crowds = index, object_counts(index), index.crowd | index.difficult
+        order = np.lexsort((image_ranks(index)[images], -detections.scores, detections.labels))
+        if cap:
+            order = order[_ranks((images * len(index.classes) + detections.labels)[order], cap) < cap]
+        images, detections = images[order], detections[order]
+        pairs = find_overlaps(index, images, detections, IOU, self.crowds)
+        pairs = pairs.rows(np.lexsort((-pairs.objects, -pairs.ious, self.crowds[pairs.objects], pairs.detections)))
+        objects = one_to_one(pairs, len(detections), self.crowds)
+        counted = ~np.append(self.crowds, False)[objects]
+        self.images, self.detections = images[counted], detections[counted]
+        self.objects = objects[counted]
+        """The object that each detection found, or -1."""
+        self.hits = self.objects >= 0
+
+    def curves(self) -> Iterator[Curve]:
+        return curves_of(self.detections.labels, self.detections.scores, self.hits, self.wanted)
+
+    @cached_property
+    def sweep(self) -> Sweep:
+        return Sweep(self.curves(), self.wanted)
+
+    @cached_property
+    def passing(self) -> np.ndarray:
+        """Whether each detection reaches its class's threshold, and so would be predicted."""
+        return self.detections.scores >= self.sweep.thresholds[self.detections.labels]
+
+
+def one_to_one(pairs: Overlaps, count: int, shared: np.ndarray) -> np.ndarray:
+    """(count,) each detection's object, or -1, taking the `pairs` in order. Only `shared` objects serve several."""
+    objects, is_free, stays_free = [-1] * count, [True] * len(shared), shared.tolist()
+    for detection, candidate in zip(pairs.detections.tolist(), pairs.objects.tolist(), strict=True):
+        if is_free[candidate] and objects[detection] < 0:
+            objects[detection], is_free[candidate] = candidate, stays_free[candidate]
+    return np.array(objects, np.int64)
 
 
 def object_counts(index: Index) -> np.ndarray:
@@ -63,22 +62,15 @@ def object_counts(index: Index) -> np.ndarray:
     return np.bincount(index.labels[~(index.crowd | index.difficult)], minlength=len(index.classes))
 
 
-def best_f1(matching: Matching) -> tuple[float, np.ndarray, np.ndarray]:
-    """The one score threshold with the best mean F1 at IoU 0.5, and each class's precision and recall at it."""
-    thresholds = np.arange(1000, -1, -1) / 1000
-    precision, recall = np.full((2, len(matching.index.classes), len(thresholds)), np.nan)
-    for curve in matching.curves(0.5):
-        passing = np.searchsorted(-curve.scores, -thresholds, side="right")
-        precision[curve.label] = np.append(0, curve.precision)[passing]
-        recall[curve.label] = np.append(0, curve.recall)[passing]
-    best = np.nansum(precision * recall / np.maximum(precision + recall, 1e-12), axis=0).argmax()
-    return float(thresholds[best]), precision[:, best], recall[:, best]
+def image_ranks(index: Index) -> np.ndarray:
+    """Each image's place by id, which is how COCO orders equal scores."""
+    return index.image_ids.argsort(kind="stable").argsort()
 
 
-def _overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """(N, M) areas of intersection."""
-    width, height = (
-        np.minimum(first[:, None, axis + 2], second[:, axis + 2]) - np.maximum(first[:, None, axis], second[:, axis])
-        for axis in (0, 1)
-    )
-    return np.maximum(width, 0) * np.maximum(height, 0)
+def _ranks(groups: np.ndarray, cap: int) -> np.ndarray:
+    """Each item's place within its group; or zeros, which are quicker, if no group has more than `cap`."""
+    ranks, counts = np.zeros_like(groups), np.bincount(groups)
+    if counts.max(initial=0) > cap:
+        order = groups.argsort(kind="stable")
+        ranks[order] = np.arange(len(groups)) - (counts.cumsum() - counts)[groups[order]]
+    return ranks

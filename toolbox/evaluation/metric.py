@@ -1,6 +1,7 @@
 """What every metric shares."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,11 @@ class Scores:
     per_class: dict[str, np.ndarray] = field(default_factory=dict)
     """Columns of the per-class table, with NaN for a class that has no objects."""
 
+    def record(self) -> dict[str, Any]:
+        """For a checkpoint's `meta`."""
+        thresholds = self.per_class.get("score_thr")
+        return {"metrics": self.summary, "thresholds": None if thresholds is None else thresholds.tolist()}
+
 
 class Metric:
     """Collects each image's detections, in source pixels and labelled by position in `index.classes`."""
@@ -30,7 +36,9 @@ class Metric:
         self.found: dict[int, Detections] = {}
 
     def update(self, image: int, detections: Detections) -> None:
-        """An image given twice counts once."""
+        """An image given twice counts once. Detections of a class that it is not labelled for do not count."""
+        if self.index.unlabelled is not None:
+            detections = detections[~self.index.unlabelled[image, detections.labels]]
         self.found[image] = detections
 
     def compute(self) -> Scores:

@@ -1,5 +1,6 @@
 """From a batch to detections in source coordinates: the one path that evaluation and prediction share."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -12,6 +13,9 @@ from toolbox.models.weights import to_device
 from toolbox.structures.batch import Batch
 from toolbox.structures.detections import Detections
 
+Observer = Callable[[Batch, Any], None]
+"""Is shown each batch with the model's raw outputs."""
+
 
 class Detect:
     def __init__(self, model: Any, settings: PredictSettings, device: str, precision: str) -> None:
@@ -20,8 +24,15 @@ class Detect:
         self.settings, self.device, self.precision = settings, device, precision
 
     @torch.inference_mode()
-    def __call__(self, batch: Batch) -> list[Detections]:
-        with autocast(self.device, self.precision):
-            raw = self.model(**batch.to(self.device).inputs)
+    def __call__(self, batch: Batch, observe: Observer | None = None) -> list[Detections]:
+        batch, tunes = batch.to(self.device), torch.backends.cudnn.benchmark
+        torch.backends.cudnn.benchmark = False  # there are many shapes, and few batches of each
+        try:
+            with autocast(self.device, self.precision):
+                raw = self.model(**batch.inputs)
+        finally:
+            torch.backends.cudnn.benchmark = tunes
+        if observe:
+            observe(batch, raw)
         found = self.model.predict(raw, **asdict(self.settings))
         return [meta.to_source(detections) for meta, detections in zip(batch.meta, found, strict=True)]

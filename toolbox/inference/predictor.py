@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from toolbox.checkpoint import load_checkpoint
 from toolbox.config.plugins import import_plugins, import_shipped
 from toolbox.config.settings import PredictSettings
+from toolbox.data.framing import Framing
 from toolbox.data.images import read_image
 from toolbox.data.loader import collate
 from toolbox.data.pipeline import Pipeline
@@ -46,20 +47,24 @@ class Predictor:
     def __init__(
         self,
         checkpoint: str | Path,
-        score_thr: float = 0.25,
+        score_thr: float | None = None,
         device: str | None = None,
         batch_size: int = 8,
         plugin_dir: str | Path | Sequence[str | Path] | None = None,
     ) -> None:
-        """`checkpoint` is a path or URL. `plugin_dir` names the plugins that its model needs."""
+        """`checkpoint` is a path or URL. `plugin_dir` names the plugins that its model needs.
+
+        Without `score_thr`, each class has the threshold that gave its best F1 in validation.
+        """
         import_plugins(plugin_dir)
         saved = load_checkpoint(checkpoint)
         import_shipped(saved.plugins)
         self.classes, self.class_ids, self.batch_size = saved.classes, saved.class_ids, batch_size
-        self.size = Size(*saved.preprocessing["size"])
+        self.framing = Framing.of(saved.preprocessing)
         self.intensity_range = saved.preprocessing.get("intensity_range")
         self.pipeline = Pipeline(saved.preprocessing["pipeline"])
-        settings = construct(PredictSettings, saved.test_cfg | {"score_thr": score_thr})
+        self.thresholds = saved.score_thresholds(score_thr)
+        settings = construct(PredictSettings, saved.test_cfg | {"score_thr": min(self.thresholds)})
         self.detect = Detect(restore_model(saved, checkpoint), settings, choose_device(device), "fp32")
 
     def __call__(self, images: Picture | Iterable[Picture], bgr: bool = False) -> list[Prediction]:
@@ -79,13 +84,21 @@ class Predictor:
         """Predictions for (file, BGR pixels) pairs, each with its pixels. Only one batch is held at a time."""
         images = iter(images)
         while chunk := list(itertools.islice(images, self.batch_size)):
-            batch = collate([self._prepare(pixels) for _, pixels in chunk])
-            for (file, pixels), found in zip(chunk, self.detect(batch), strict=True):
+            for (file, pixels), found in zip(chunk, self._detect([pixels for _, pixels in chunk]), strict=True):
                 names, ids = ([table[label] for label in found.labels] for table in (self.classes, self.class_ids))
                 yield Prediction(found.boxes, found.scores, found.labels, names, ids, file), pixels  # type: ignore[arg-type]
 
-    def _prepare(self, pixels: np.ndarray) -> Sample:
-        context = Context(self.size, np.random.default_rng(0), True, lambda _: Sample.of(Pixels(pixels)))
+    def _detect(self, pictures: list[np.ndarray]) -> Iterator[Detections]:
+        found: dict[int, Detections] = {}
+        for canvas, rows in self.framing.groups([Pixels(pixels).size for pixels in pictures]).items():
+            batch = collate([self._prepare(pictures[row], canvas) for row in rows])
+            found.update(zip(rows, self.detect(batch), strict=True))
+        return (found[row].passing(self.thresholds) for row in range(len(pictures)))
+
+    def _prepare(self, pixels: np.ndarray, canvas: Size) -> Sample:
+        context = Context(
+            canvas, np.random.default_rng(0), True, lambda _: Sample.of(Pixels(pixels)), self.framing.size
+        )
         return self.pipeline(Sample.of(Pixels(pixels)), context)
 
 

@@ -1,7 +1,7 @@
 """Detectors and their parts. Importing this package registers them."""
 
-from toolbox.models import one_stage, yolox
+from toolbox.models import one_stage, yolov5, yolox
 from toolbox.models.backbones import csp_darknet
 from toolbox.models.necks import pafpn
 
-__all__ = ["csp_darknet", "one_stage", "pafpn", "yolox"]
+__all__ = ["csp_darknet", "one_stage", "pafpn", "yolov5", "yolox"]

@@ -1,13 +1,13 @@
 """Box arithmetic on tensors, and the losses built on it. Boxes are (..., 4) xyxy and broadcast."""
 
-from collections.abc import Iterator
+import math
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import batched_nms
 
 from toolbox.registry import MODELS, NonNegative, Positive
-from toolbox.structures.detections import Detections
+
+_EPSILON = 1e-7
 
 
 def iou(first: Tensor, second: Tensor) -> Tensor:
@@ -31,13 +31,11 @@ class IoULoss(nn.Module):
         return self.weight * (1 - iou(predicted, target) ** self.power)
 
 
-def suppress(
-    boxes: Tensor, scores: Tensor, score_thr: float, nms_iou: float, max_per_img: int | None
-) -> Iterator[Detections]:
-    """Class-wise NMS, in which each box offers its best class. boxes: (B, A, 4), scores: (B, A, C)."""
-    for image_boxes, image_scores in zip(boxes, scores, strict=True):
-        passing = (image_scores.amax(dim=1) >= score_thr) & image_boxes.isfinite().all(dim=1)
-        image_boxes = image_boxes[passing]
-        best, labels = image_scores[passing].max(dim=1)
-        kept = batched_nms(image_boxes, best, labels, nms_iou)[:max_per_img]
-        yield Detections(*(column[kept].cpu().numpy() for column in (image_boxes, best, labels)))
+def complete_iou(predicted: Tensor, target: Tensor) -> Tensor:
+    """IoU, less penalties for the distance of the centres and for another aspect (Zheng et al., 2020)."""
+    (ax0, ay0, ax1, ay1), (bx0, by0, bx1, by1) = predicted.unbind(-1), target.unbind(-1)
+    hull = (ax1.maximum(bx1) - ax0.minimum(bx0)) ** 2 + (ay1.maximum(by1) - ay0.minimum(by0)) ** 2
+    distance = ((ax0 + ax1 - (bx0 + bx1)) ** 2 + (ay0 + ay1 - (by0 + by1)) ** 2) / 4
+    turn = ((bx1 - bx0) / (by1 - by0 + _EPSILON)).atan() - ((ax1 - ax0) / (ay1 - ay0 + _EPSILON)).atan()
+    aspect, overlap = turn**2 * (4 / math.pi**2), iou(predicted, target)
+    return overlap - distance / (hull + _EPSILON) - aspect * (aspect / (aspect - overlap + (1 + _EPSILON))).detach()

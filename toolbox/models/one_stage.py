@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from toolbox.errors import UserError
-from toolbox.models.boxes import suppress
 from toolbox.models.layers.blocks import Activation, Blocks
 from toolbox.models.layers.folding import batch_norms
+from toolbox.models.suppression import suppress
 from toolbox.registry import MODELS, Part, Positive, Spec, config_path
 from toolbox.structures.batch import Progress, Targets
 from toolbox.structures.detections import Detections
@@ -79,9 +80,16 @@ class OneStageDetector(nn.Module):
         """Boxes (B, A, 4), xyxy input pixels, and scores (B, A, C), before NMS."""
         return self.head.decode(raw)
 
-    def predict(self, raw: Any, score_thr: float, nms_iou: float, max_per_img: int | None) -> list[Detections]:
+    def predict(
+        self, raw: Any, score_thr: float, nms_iou: float, max_per_img: int | None, multi_label: bool = False
+    ) -> list[Detections]:
         """Each image's detections, best first, in input pixels."""
-        return list(suppress(*self.decode(raw), score_thr, nms_iou, max_per_img))
+        return list(suppress(*self.decode(raw), score_thr, nms_iou, max_per_img, multi_label))
+
+    def adapt_sizes(self, sides: np.ndarray, seed: int) -> None:
+        """Before a new run, let the head see the training boxes' (N, 2) widths and heights in input pixels."""
+        if hasattr(self.head, "adapt_sizes"):
+            self.head.adapt_sizes(sides, seed)
 
     def adapt_classes(self, weights: Mapping[str, Tensor], rows: Tensor) -> dict[str, Tensor]:
         """Class layers for this model, made from `weights` that were trained on other classes.

@@ -54,6 +54,11 @@ def load_for_fine_tuning(model: Any, classes: Sequence[str], checkpoint: Checkpo
             f"Skipped its {len(checkpoint.classes)}-class layer ({_parts(adapted)}). "
             f"Classes carried over by name: {listing(kept) or 'none'}. New classes: {listing(new) or 'none'}."
         )
+        if kept and (dropped := [label for label in checkpoint.classes if label not in classes]):
+            log.info(
+                f"The new model will not detect {listing(dropped, 5)}. Carrying weights over does not prevent "
+                "forgetting: to keep a class, train on images that label it too, with one more --data."
+            )
     for keys, fate in (
         ([key for key in own if key not in offered], "are not in the file, and start from random values"),
         ([key for key in own if key in offered and key not in fitting], "have another shape, and were skipped"),
@@ -77,7 +82,7 @@ def check_frozen(model: Any, loaded: Collection[str] = ()) -> None:
     if unloaded := sorted(frozen.difference(loaded)):
         log.warning(
             f"{_parts(unloaded)} is frozen, but load_from gave it no weights. To train from random weights, "
-            "set model.backbone.frozen_stages=0."
+            "set model.backbone.frozen_stages=0 and freeze=None."
         )
 
 

@@ -1,1 +1,1 @@
-"""Pictures for people."""
+"""Pictures, plots and the page that explain a model to people."""

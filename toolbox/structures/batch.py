@@ -18,6 +18,12 @@ class Targets(NamedTuple):
     """(B, G) bool: an object to learn."""
     ignore: Tensor
     """(B, G) bool: a region that is neither object nor background. Never also valid."""
+    unlabelled: Tensor
+    """(B, C) bool: classes whose objects may be in the picture without a box. (B, 0) if the data labels them all."""
+
+    def objects(self, start: int, stop: int) -> "Targets":
+        boxes, labels, valid, ignore = (column[:, start:stop] for column in self[:4])
+        return Targets(boxes, labels, valid, ignore, self.unlabelled)
 
 
 class Progress(NamedTuple):

@@ -1,10 +1,14 @@
 """What a detector found in one image."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from toolbox.structures.geometry import Size, clip_boxes, invert, transform_boxes
+
+DEFAULT_SCORE_THR = 0.25
+"""For weights that validation has not given thresholds of their own."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,10 @@ class Detections:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
         return Detections(self.boxes[rows], self.scores[rows], self.labels[rows])
+
+    def passing(self, thresholds: Sequence[float] | np.ndarray) -> "Detections":
+        """Those that score at least their class's threshold."""
+        return self[self.scores >= np.asarray(thresholds)[self.labels]]
 
     def relabelled(self, table: np.ndarray) -> "Detections":
         """With label i changed to table[i]. Those that become -1 are dropped."""

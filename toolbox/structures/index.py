@@ -45,6 +45,8 @@ class Index:
     normalised: bool = False
     """Boxes are still fractions of their images, which have not been measured yet."""
     problems: tuple[Problem, ...] = ()
+    unlabelled: np.ndarray | None = None
+    """(N, C) the classes that each image's data set does not label, if any. Set once images and classes are final."""
 
     def __len__(self) -> int:
         return len(self.files)

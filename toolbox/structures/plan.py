@@ -5,7 +5,7 @@ Geometric transforms only compose matrices here. `toolbox.data.painting` then wa
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -69,6 +69,13 @@ class Group:
     fill: int = GREY
 
 
+class Recolour(NamedTuple):
+    """OpenCV's 8-bit hue, saturation and value, each multiplied and then shifted. Hue wraps, and the others clip."""
+
+    shifts: tuple[int, ...] = (0, 0, 0)
+    gains: tuple[float, ...] = (1, 1, 1)
+
+
 @dataclass(frozen=True)
 class Plan:
     size: Size
@@ -76,8 +83,8 @@ class Plan:
     """One group, or two that are blended."""
     blend: float = 0.5
     """The weight of the second group."""
-    colours: tuple[tuple[int, int, int], ...] = ()
-    """Shifts of OpenCV's 8-bit hue, saturation and value, applied last. Hue wraps, and the others clip."""
+    colours: tuple[Recolour, ...] = ()
+    """Applied last."""
 
     @classmethod
     def of(cls, source: Source) -> "Plan":

@@ -3,20 +3,26 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from toolbox.console import log
 from toolbox.errors import UserError, listing, suggest
+from toolbox.files import absolute
 from toolbox.structures.index import Index, merged_classes
 
 ClassChoice = str | int | tuple[str | int, ...] | dict[Any, str | int | None] | None
 """A name or a list of names selects. A dict renames, and drops what it maps to None."""
+Renames = dict[str, str | None]
+LabelledClasses = str | int | tuple[str | int, ...] | dict[str, str | int | tuple[str | int, ...]] | None
+"""The classes that the data labels, or a dict that gives them for some of several data sets, by path."""
 
 
 def choose_classes(
     parts: Mapping[str, Index], choice: ClassChoice, single: bool | str, strict: bool
-) -> dict[str, Index]:
-    """`parts` with one list of classes. If `strict`, a chosen name that no part has is an error."""
+) -> tuple[dict[str, Index], Renames]:
+    """`parts` with one list of classes, and what became of each name. If `strict`, an unknown one is an error."""
     found = merged_classes(list(parts.values()))
-    renames: dict[str, str | None]
+    renames: Renames
     if isinstance(choice, Mapping):
         asked = {str(old): None if new is None else str(new) for old, new in choice.items()}
         renames = {name: name for name in found} | asked
@@ -39,4 +45,23 @@ def choose_classes(
         log.info(f"data.classes leaves out {listing(left_out)}, whose objects become background.")
     return {
         key: part.with_classes(classes, [renames.get(name) for name in part.classes]) for key, part in parts.items()
-    }
+    }, renames
+
+
+def labelled_classes(
+    declared: Mapping[str, Sequence[str]], choice: LabelledClasses, renames: Renames, classes: Sequence[str]
+) -> np.ndarray:
+    """(data sets, C) whether each labels each of the final `classes`. `declared` has their own lists, by path."""
+    chosen = choice if isinstance(choice, Mapping) else {} if choice is None else dict.fromkeys(declared, choice)
+    by_path = {absolute(path): names for path, names in chosen.items()}
+    if unknown := [path for path in chosen if absolute(path) not in map(absolute, declared)]:
+        raise UserError(f"data.labelled_classes names {unknown[0]}, but the data sets are {listing(declared)}.")
+    rows = []
+    for path, own in declared.items():
+        names = by_path.get(absolute(path), own)
+        names = [str(name) for name in ([names] if isinstance(names, str | int) else names)]
+        if strange := [name for name in names if name not in own and name not in renames and name not in classes]:
+            raise UserError(f"data.labelled_classes: the data has no class {strange[0]!r}. {suggest(strange[0], own)}")
+        kept = {renames.get(name, name) for name in names}
+        rows.append([name in kept for name in classes])
+    return np.array(rows, bool)

@@ -1,34 +1,43 @@
 """Scoring the published weights on the val split."""
 
-import itertools
 import math
 import time
-from collections.abc import Iterable
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
 
 from mmengine import dist
 
+from toolbox.checkpoint import load_checkpoint
 from toolbox.console import FILE_ONLY, log
-from toolbox.engine.detection import detect_split
-from toolbox.engine.distributed import on_main
+from toolbox.engine.detection import Detection
+from toolbox.engine.distributed import RunningMeans, on_main
+from toolbox.engine.fitness import Fitness
 from toolbox.engine.hooks.base import Hook, Runner
-from toolbox.errors import UserError, suggest
+from toolbox.engine.step import with_total
+from toolbox.engine.work_dir import WorkDir
 from toolbox.evaluation.coco import Backend
-from toolbox.evaluation.scoring import Scorer, figure
-from toolbox.registry import HOOKS
+from toolbox.evaluation.metric import Scores
+from toolbox.evaluation.scoring import Evaluation, Scorer, figure
+from toolbox.models.weights import restore_model
+from toolbox.registry import HOOKS, NonNegative
+from toolbox.structures.batch import Batch
 from toolbox.structures.schedule import Span
 
-_SAMPLE_BATCHES, _GUESSING_SHARE = 8, 0.02
-"""The most batches, and the most of the time, that go into guessing how long an evaluation takes."""
+_GUESSING_SHARE = 0.02
+"""The most of the time that goes into guessing how long an evaluation takes."""
 _MOST_OF_TIME_LEFT = 0.1
 """With `runner.max_minutes`, an evaluation before the end is left out if it would take more."""
+_NOISE = 0.005
+"""How far one model's score may move between two evaluations on a GPU."""
 
 
 @HOOKS.register_module()
 class EvalHook(Hook):
-    """Evaluates every `interval` (epochs, or a fraction of the run), throughout the last phase, and at the end.
+    """Evaluates every `interval`, throughout the last phase and at the end, and then once more from best.pt.
 
-    `save_best` names the figure that picks `best.pt`.
+    `save_best` names the figure that picks best.pt, or weighs several. The run stops once that has not risen for
+    `patience`. With `losses`, the same forward pass also gives the validation losses.
     """
 
     priority = "ABOVE_NORMAL"
@@ -36,91 +45,112 @@ class EvalHook(Hook):
     def __init__(
         self,
         runner: Runner,
-        interval: Span = 1,
+        interval: Span | Literal["end"] = 1,
         metric: Any = None,
         backend: Backend = "hotcoco",
-        save_best: str | None = None,
+        save_best: str | dict[str, NonNegative | None] | None = None,
+        patience: Span | None = None,
+        losses: bool = False,
     ) -> None:
-        self.interval = interval
+        self.interval, self.patience = interval, patience
+        self.losses = losses and not runner.cfg.has_val_epochs  # a val workflow fills the same columns
         self.seconds = 0.0
         """How long an evaluation takes: as last measured, or else guessed."""
         self.next_guess = 0.0
         """The fraction of the run at which to guess."""
-        self.scorer = Scorer(runner.data.indexes["val"], runner.data.default_metrics, metric, backend)
-        self.loader = runner.data.eval_loader("val", runner.process, cached=True)
-        self.key = runner.meta["best_key"] = save_best or self.scorer.main_key
+        data, settings = runner.data, runner.cfg.test_cfg
+        self.detection = Detection(settings, runner.process.device, runner.step.precision)
+        self.scorer = Scorer(data.indexes["val"], data.default_metrics, metric, backend, settings.max_per_img)
+        self.loader = data.eval_loader("val", runner.process, cached=True)
         # Scoring nothing now finds any fault that would otherwise wait for the first epoch to end.
-        trial = self.scorer.score({}).summary
-        if self.key not in trial:
-            raise UserError(f"evaluation.save_best: no metric gives {self.key!r}. {suggest(self.key, trial)}")
-        if trial[self.key] is None:
-            raise UserError(
-                f"The val split has no objects that {self.key} could be measured on. Label some, name another "
-                "split with data.val.split, or pass --no-validate."
-            )
+        self.fitness = Fitness(save_best or self.scorer.main_key, self.scorer.score({}).summary)
+        runner.meta["best_key"] = self.fitness.key
 
     def describe(self, runner: Runner) -> str:
-        epochs = self._epochs_between(runner)
+        if self.interval == "end":
+            return "Evaluation runs only at the end."
+        epochs = _epochs(self.interval, runner)
         often = f"{self.interval:.0%} of the time" if runner.max_minutes and self.interval < 1 else f"{epochs} epochs"
         when = "every epoch" if epochs == 1 else f"every {often} and throughout the last phase"
         when += ", where time allows" if runner.max_minutes else ""
-        return f"Evaluation runs {when}; the highest {self.key} becomes best.pt."
+        wait = runner.schedule.words(self.patience) if self.patience else ""
+        stop = f" The run stops if that does not rise for {wait}." if wait else ""
+        return f"Evaluation runs {when}; the highest {self.fitness} becomes best.pt.{stop}"
 
     def closing_seconds(self, runner: Runner) -> float:
         if runner.max_minutes and runner.schedule.fraction(runner.iter) >= self.next_guess:
             began, allowance = time.perf_counter(), _GUESSING_SHARE * runner.max_minutes * 60
-            self.seconds = self._guess_seconds(runner, began + allowance / 2)
+            self.seconds = self.detection.guess_seconds(
+                runner.eval_model, self.loader, self.scorer, began + allowance / 2
+            )
             # Training changes the number of detections, and with it the time, so guess again if that is cheap.
             is_cheap = all(dist.all_gather_object(time.perf_counter() - began < allowance))
             self.next_guess = self.next_guess + 0.7 if is_cheap else math.inf
-        return self.seconds
+        return 2 * self.seconds
+
+    def before_train(self, runner: Runner) -> None:
+        self._stop_if_stalled(runner, runner.epoch)
 
     def after_train_epoch(self, runner: Runner) -> None:
-        done = runner.epoch + 1
-        is_last = done == runner.max_epochs
-        if not is_last and not self._is_due(runner):
+        if not runner.is_last_epoch and not self._is_due(runner):
             return
-        began = time.perf_counter()
-        found = self._detect(runner, self.loader, len(self.loader))
-        scores = on_main(lambda: self.scorer.score(found))
-        self.seconds, self.next_guess = time.perf_counter() - began, math.inf
-        runner.metrics = scores.summary
-        shown = {key: scores.summary[key] for key in (*self.scorer.headline_keys, self.key)}
-        runner.history[-1].update(shown)
-        log.info(f"Epoch {done} val: " + "  ".join(f"{key} {figure(value)}" for key, value in shown.items()))
-        log.info(self.scorer.describe(scores), extra=None if is_last else FILE_ONLY)
+        began, means = time.perf_counter(), RunningMeans()
 
-    def _epochs_between(self, runner: Runner) -> int:
-        return max(1, round(self.interval * runner.max_epochs if self.interval < 1 else self.interval))
+        def add_losses(batch: Batch, raw: Any) -> None:
+            means.add(with_total(runner.eval_model.loss(raw, batch.targets, runner.progress)), len(batch))
+
+        scores = self._evaluate(runner.eval_model, add_losses if self.losses else None).scores
+        self.seconds, self.next_guess = time.perf_counter() - began, math.inf
+        runner.scores = scores
+        shown = {key: scores.summary[key] for key in (*self.scorer.headline_keys, self.fitness.key)}
+        shown |= {f"val_{name}": value for name, value in means.take().items()}
+        runner.history[-1].update(shown)
+        brief = (f"{key} {figure(value)}" for key, value in shown.items() if not key.startswith("val_loss_"))
+        log.info(f"Epoch {runner.epoch + 1} val: " + "  ".join(brief))
+        log.info(self.scorer.describe(scores), extra=FILE_ONLY)
+        self._stop_if_stalled(runner, runner.epoch + 1)
+
+    def after_train(self, runner: Runner) -> None:
+        """What is reported is what the file does, so a checkpoint that does not reproduce its score shows now."""
+        folder = WorkDir(runner.work_dir)
+        if not (best := on_main(lambda: load_checkpoint(folder.best) if folder.best.exists() else None)):
+            return
+        runner.final = replace(self._evaluate(restore_model(best, folder.best), None), epoch=best.meta["epoch"])
+        scores, key = runner.final.scores, self.fitness.key
+        log.info(f"best.pt, of epoch {best.meta['epoch']}, validated from the file:\n{self.scorer.describe(scores)}")
+        before, now = best.meta["metrics"].get(key), scores.summary[key]
+        if before is not None and abs(before - now) > _NOISE:
+            log.warning(f"best.pt scores {key} {now:.4f} from its file, but scored {before:.4f} in training.")
+        scores.summary = best.meta["metrics"] | scores.summary  # a hook may have added figures of its own
+        if runner.process.is_main and (meta := best.meta | scores.record()) != best.meta:
+            folder.publish(replace(best, meta=meta))
+
+    def _evaluate(self, model: Any, observe: Any) -> Evaluation:
+        began = time.perf_counter()
+        found = self.detection.of_split(model, self.loader, len(self.loader), observe)
+        speed = len(self.scorer.index) / max(1e-9, time.perf_counter() - began)
+        scores: Scores = on_main(partial(self.scorer.score, found))
+        scores.summary = self.fitness.added_to(scores.summary)
+        return Evaluation(self.scorer, found, scores, self.loader.samples.pixels, speed)
 
     def _is_due(self, runner: Runner) -> bool:
-        schedule, done = runner.schedule, runner.epoch + 1
-        is_due = done > schedule.last_phase_epoch or done % self._epochs_between(runner) == 0
+        if self.interval == "end":
+            return False
+        done = runner.epoch + 1
+        is_due = done > runner.schedule.last_phase_epoch or done % _epochs(self.interval, runner) == 0
         if not runner.max_minutes:
             return is_due
         return is_due and all(dist.all_gather_object(self.seconds < _MOST_OF_TIME_LEFT * runner.seconds_left()))
 
-    def _detect(self, runner: Runner, batches: Iterable[Any], count: int) -> dict[int, Any]:
-        device, precision = runner.process.device, runner.step.precision
-        return detect_split(runner.eval_model, batches, count, runner.cfg.test_cfg, device, precision)
+    def _stop_if_stalled(self, runner: Runner, done: int) -> None:
+        stalled = self.fitness.stalled_for(runner.history)
+        if self.patience and done < runner.max_epochs and stalled >= _epochs(self.patience, runner):
+            runner.is_stopping = True
+            log.info(
+                f"Stopping early, after epoch {done}: {self.fitness.key} has not risen for {stalled} epochs. To train "
+                "on, resume with a higher evaluation.patience, or None."
+            )
 
-    def _guess_seconds(self, runner: Runner, deadline: float) -> float:
-        """From the first batches, of which the very first only warms up."""
-        marks: list[float] = []
 
-        def sample() -> Iterable[Any]:
-            for batch in itertools.islice(self.loader, _SAMPLE_BATCHES):
-                yield batch
-                marks.append(time.perf_counter())
-                if len(marks) > 1 and marks[-1] > deadline:
-                    return
-
-        began = time.perf_counter()
-        found = self._detect(runner, sample(), _SAMPLE_BATCHES)
-        if not marks:
-            return 0
-        batch_seconds = (marks[-1] - marks[0]) / (len(marks) - 1) if len(marks) > 1 else 0
-        scoring = time.perf_counter()
-        if runner.process.is_main:
-            self.scorer.score(dict(zip(range(len(self.scorer.index)), itertools.cycle(found.values()))))
-        return marks[0] - began + batch_seconds * (len(self.loader) - 1) + time.perf_counter() - scoring
+def _epochs(span: Span, runner: Runner) -> int:
+    return max(1, round(span * runner.max_epochs if span < 1 else span))

@@ -1,4 +1,4 @@
-"""Progress while training: log lines, the progress bar and TensorBoard's curves."""
+"""Progress while training: log lines, the progress bar and the trackers' curves."""
 
 import time
 from collections.abc import Mapping
@@ -6,12 +6,13 @@ from datetime import timedelta
 from typing import Any
 
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 
 from toolbox.console import FILE_ONLY, log, progress_bar, shows_progress
 from toolbox.engine.distributed import RunningMeans
 from toolbox.engine.hooks.base import Hook, Runner, ends_epoch
 from toolbox.engine.hooks.results import rates
+from toolbox.engine.trackers import MLflow, MLflowSettings, Opening, TensorBoard, Wandb, WandbSettings
+from toolbox.extras import require_extra
 from toolbox.hardware import memory_used
 from toolbox.registry import HOOKS, PositiveInt
 from toolbox.structures.batch import Batch
@@ -23,17 +24,32 @@ class LogHook(Hook):
 
     priority = "LOW"
 
-    def __init__(self, interval: PositiveInt = 10, tensorboard: bool = True) -> None:
-        self.interval, self.tensorboard = interval, tensorboard
+    def __init__(
+        self,
+        interval: PositiveInt = 10,
+        tensorboard: bool = True,
+        mlflow: MLflowSettings | bool = False,
+        wandb: WandbSettings | bool = False,
+    ) -> None:
+        self.interval, self.has_finished = interval, False
+        self.trackers: list[tuple[Any, ...]] = [(TensorBoard,)] if tensorboard else []
+        for name, kind, given, default in (
+            ("mlflow", MLflow, mlflow, MLflowSettings()),
+            ("wandb", Wandb, wandb, WandbSettings()),
+        ):
+            if given:
+                require_extra(name)
+                self.trackers.append((kind, default if given is True else given))
         self.means = RunningMeans()
-        self.writer: SummaryWriter | None = None
         self.bar = progress_bar()
         self.task = self.bar.add_task("")
 
     def before_train(self, runner: Runner) -> None:
+        for kind, *settings in self.trackers if runner.process.is_main else ():
+            runner.trackers.open(kind, Opening(runner.work_dir, runner.cfg.experiment(), runner.iter), *settings)
+        index = runner.data.indexes["train"]
+        runner.trackers.call("class_histogram", index.labels, len(index.classes))
         self.began, self.first_iter = time.perf_counter(), runner.iter
-        if self.tensorboard and runner.process.is_main:
-            self.writer = SummaryWriter(runner.work_dir, purge_step=runner.iter + 1 if runner.iter else None)
 
     def before_train_epoch(self, runner: Runner) -> None:
         self.title = f"Epoch {runner.epoch + 1}" + ("" if runner.max_minutes else f"/{runner.max_epochs}")
@@ -58,17 +74,20 @@ class LogHook(Hook):
             self._report(runner, batch_idx + 1, data_batch, on_screen=last or not shows_progress())
 
     def after_train_epoch(self, runner: Runner) -> None:
-        self._plot("val", runner.metrics or {}, runner.iter)
+        losses = {key: value for key, value in runner.history[-1].items() if key.startswith("val_")}
+        _plot(runner, "val", (runner.metrics or {}) | losses, runner.iter)
 
     def after_val_epoch(self, runner: Runner, metrics: dict[str, float]) -> None:
         log.info(f"Epoch {runner.epoch} val: {_losses(metrics)}")
-        self._plot("val", metrics, runner.iter)
+        _plot(runner, "val", metrics, runner.iter)
+
+    def after_run(self, runner: Runner) -> None:
+        self.has_finished = True
 
     def close(self, runner: Runner) -> None:
         if shows_progress():
             self.bar.stop()
-        if self.writer:
-            self.writer.close()
+        runner.trackers.call("close", self.has_finished)
 
     def _open_window(self) -> None:
         self.opened, self.waited, self.images = time.perf_counter(), 0.0, 0
@@ -91,14 +110,14 @@ class LogHook(Hook):
         )
         status = f"{self.title}  loss {losses['loss']:.2f}  {speed:.0f} images/s  ends in {left}"
         self.bar.update(self.task, description=status)
-        self._plot("train", losses | rate, done)
-        self._plot("speed", {"images_per_second": speed, "data_wait": waiting, "memory_gb": memory}, done)
+        _plot(runner, "train", losses | rate, done)
+        _plot(runner, "speed", {"images_per_second": speed, "data_wait": waiting, "memory_gb": memory}, done)
         self._open_window()
 
-    def _plot(self, group: str, values: Mapping[str, Any], iteration: int) -> None:
-        for name, value in values.items():
-            if self.writer and value is not None:
-                self.writer.add_scalar(f"{group}/{name}", value, iteration)
+
+def _plot(runner: Runner, group: str, values: Mapping[str, Any], iteration: int) -> None:
+    if named := {f"{group}/{name}": value for name, value in values.items() if value is not None}:
+        runner.trackers.call("scalars", named, iteration)
 
 
 def _losses(losses: Mapping[str, float]) -> str:

@@ -1,6 +1,5 @@
 """results.csv: one row for each epoch."""
 
-import csv
 from typing import Any
 
 from torch import Tensor
@@ -8,7 +7,7 @@ from torch import Tensor
 from toolbox.console import log
 from toolbox.engine.distributed import RunningMeans
 from toolbox.engine.hooks.base import Hook, Runner
-from toolbox.files import replacing
+from toolbox.report.tables import write_csv
 
 
 class ResultsHook(Hook):
@@ -41,18 +40,9 @@ class ResultsHook(Hook):
         if not runner.process.is_main or not runner.history:
             return
         try:
-            self._write_rows(runner)
+            write_csv(runner.work_dir / "results.csv", runner.history, "utf-8")
         except PermissionError:  # as on Windows, while a spreadsheet has the file open
             log.warning("results.csv cannot be written. Close it, and the next epoch brings it up to date.")
-
-    def _write_rows(self, runner: Runner) -> None:
-        columns = dict.fromkeys(key for row in runner.history for key in row)
-        path = runner.work_dir / "results.csv"
-        with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, list(columns))
-            writer.writeheader()
-            for row in runner.history:
-                writer.writerow({key: f"{v:.8g}" if isinstance(v, float) else v for key, v in row.items()})
 
 
 def rates(runner: Runner) -> dict[str, float]:

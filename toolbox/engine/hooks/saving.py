@@ -2,8 +2,8 @@
 
 import math
 import time
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, replace
+from typing import Any, Literal
 
 from toolbox.checkpoint import Checkpoint, load_checkpoint
 from toolbox.console import log
@@ -18,18 +18,22 @@ from toolbox.registry import HOOKS, PositiveInt
 class CheckpointHook(Hook):
     """Writes last.pt after every epoch, and epochN.pt every `interval`, of which the newest `max_keep_ckpts` stay.
 
-    The one from just before the last phase always stays, so that the phase can be run again.
+    The one from just before the last phase always stays, so that the phase can be run again. With the interval
+    "end", nothing is written before the last epoch, and the best weights wait in memory.
     """
 
     priority = "VERY_LOW"
 
-    def __init__(self, interval: PositiveInt = 1, max_keep_ckpts: PositiveInt | None = 5) -> None:
+    def __init__(self, interval: PositiveInt | Literal["end"] = 1, max_keep_ckpts: PositiveInt | None = 5) -> None:
         self.interval, self.max_keep_ckpts = interval, max_keep_ckpts
         self.best: dict[str, Any] | None = None
         """The `meta` of best.pt."""
+        self.unsaved: Checkpoint | None = None
         self.seconds = 0.0
 
     def describe(self, runner: Runner) -> str | None:
+        if self.interval == "end":
+            return "Nothing is saved until the end."
         before = runner.schedule.last_phase_epoch
         is_known = 0 < before < runner.max_epochs and not runner.max_minutes
         return f"epoch{before}.pt, from just before the last phase, is kept." if is_known else None
@@ -44,30 +48,36 @@ class CheckpointHook(Hook):
             self.best = load_checkpoint(self.folder.best).meta
 
     def after_train_epoch(self, runner: Runner) -> None:
-        began, training = time.perf_counter(), runner.state_dict()
+        began, saves = time.perf_counter(), self.interval != "end" or runner.is_last_epoch
+        training = runner.state_dict() if saves else None
         if not runner.process.is_main:
             return
-        done, before_last_phase = runner.epoch + 1, runner.schedule.last_phase_epoch
-        make_dir(self.folder.weights)
         checkpoint = _published(runner)
         if self._improves(runner):
-            self.folder.publish(checkpoint)
-            self.best = checkpoint.meta
-        checkpoint.training = training
+            weights = {key: value.to("cpu", copy=True) for key, value in checkpoint.weights.items()}
+            self.unsaved, self.best = replace(checkpoint, weights=weights), checkpoint.meta
+        if saves:
+            self._save(replace(checkpoint, training=training), runner.epoch + 1, runner.schedule.last_phase_epoch)
+        self.seconds = time.perf_counter() - began
+
+    def _save(self, checkpoint: Checkpoint, done: int, before_last_phase: int) -> None:
+        make_dir(self.folder.weights)
+        if self.unsaved:
+            self.folder.publish(self.unsaved)
+            self.unsaved = None
         checkpoint.save(self.folder.last)
-        if done % self.interval == 0 or done == before_last_phase:
+        if self.interval != "end" and (done % self.interval == 0 or done == before_last_phase):
             copy_whole(self.folder.last, self.folder.epoch(done))
         if self.max_keep_ckpts:
             for number in set(self.folder.epochs()[: -self.max_keep_ckpts]) - {before_last_phase}:
                 self.folder.epoch(number).unlink()
-        self.seconds = time.perf_counter() - began
 
     def after_run(self, runner: Runner) -> None:
         if self.best is None or "best_key" not in runner.meta:
             log.info(f"Finished without evaluation. The weights are in {self.folder.last}")
             return
-        key = self.best["best_key"]
-        score = figure(self.best["metrics"][key])
+        key = runner.meta["best_key"]
+        score = figure((runner.final.scores.summary if runner.final else self.best["metrics"]).get(key))
         log.info(f"Best {key} {score}, at epoch {self.best['epoch']}. The weights are in {self.folder.best}")
 
     def _improves(self, runner: Runner) -> bool:
@@ -80,7 +90,7 @@ class CheckpointHook(Hook):
 
 
 def _published(runner: Runner) -> Checkpoint:
-    index, plugins = runner.data.indexes["train"], None if runner.cfg.plugin is False else runner.cfg.plugin_dir
+    index = runner.data.indexes["train"]
     return Checkpoint(
         model=dict(runner.cfg.model),
         weights=runner.eval_model.state_dict(),
@@ -88,6 +98,7 @@ def _published(runner: Runner) -> Checkpoint:
         class_ids=list(index.class_ids),
         preprocessing=runner.data.preprocessing(),
         test_cfg=asdict(runner.cfg.test_cfg),
-        plugins=[plugins] if isinstance(plugins, str) else list(plugins or []),
-        meta=runner.meta | {"epoch": runner.epoch + 1, "metrics": runner.metrics},
+        plugins=runner.cfg.plugin_names,
+        meta=runner.meta
+        | {"epoch": runner.epoch + 1, **(runner.scores.record() if runner.scores else {"metrics": None})},
     )

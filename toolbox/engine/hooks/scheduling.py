@@ -1,4 +1,4 @@
-"""Setting the rate and the momentum before each iteration."""
+"""Setting the rate, the momentum and the accumulation before each iteration."""
 
 from typing import Any
 
@@ -34,8 +34,10 @@ class RateHook(Hook):
 
     def before_train_iter(self, runner: Runner, **_: Any) -> None:
         factor = self.policy.factor(runner.iter, runner.schedule)
+        left = 1 - self.policy.risen(runner.iter, runner.schedule)
         for group, base in zip(runner.optimizer.param_groups, self.bases, strict=True):
-            self.write(group, base * factor)
+            start = self.policy.warmup_bias_lr if self.name == "rate" and group.get("are_biases") else None
+            self.write(group, base * factor + (left * (start - base * self.policy.warmup_ratio) if start else 0))
 
 
 class MomentumHook(RateHook):
@@ -51,3 +53,16 @@ class MomentumHook(RateHook):
             group["betas"] = (value, *group["betas"][1:])
         elif group["momentum"]:
             group["momentum"] = max(value, 1e-8)  # at exactly 0, SGD refuses to keep its buffers
+
+
+class AccumulationHook(Hook):
+    """Under `nominal_batch`, updates start after every batch, and grow rarer as the rate warms up."""
+
+    priority = "VERY_HIGH"
+
+    def __init__(self, policy: Constant) -> None:
+        self.policy = policy
+
+    def before_train_iter(self, runner: Runner, **_: Any) -> None:
+        risen = self.policy.risen(runner.iter, runner.schedule)
+        runner.step.next_group = round(1 + (runner.step.cumulative_iters - 1) * risen)

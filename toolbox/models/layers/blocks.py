@@ -32,7 +32,7 @@ class Blocks:
     def conv(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> ConvUnit:
         """Convolution, BatchNorm and the activation."""
         norm = {"type": "BN", "eps": 1e-3, "momentum": 0.03}
-        unit = ConvUnit(inputs, outputs, kernel, stride, kernel // 2, groups=groups, norm_cfg=norm)
+        unit = ConvUnit(inputs, outputs, kernel, stride, (kernel - 1) // 2, groups=groups, norm_cfg=norm)
         unit.conv.reset_parameters()  # the recipes expect torch's initial weights, not mmcv's wider ones
         slope = {"negative_slope": 0.1} if self.activation == "LeakyReLU" else {}
         # In place, SiLU is slower: autograd has to copy its input first.

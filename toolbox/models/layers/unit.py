@@ -115,7 +115,7 @@ def weight_gradient(x: Tensor, gradient: Tensor, kernel: int, stride: int) -> Te
     """A convolution's, as matrix products with the unfolded input. Each thread takes its own images."""
     (batch, outputs, rows, columns), inputs, lanes = gradient.shape, x.shape[1], torch.get_num_threads()
     x, gradient = x.permute(0, 2, 3, 1), gradient.permute(0, 2, 3, 1)
-    x = (functional.pad(x, (0, 0, *[kernel // 2] * 4)) if kernel > 1 else x).contiguous()
+    x = (functional.pad(x, (0, 0, *[(kernel - 1) // 2] * 4)) if kernel > 1 else x).contiguous()
     row = x.shape[2] * inputs
     shape, steps = (
         (batch, rows, columns, kernel, kernel * inputs),

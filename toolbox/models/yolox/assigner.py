@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from toolbox.models.boxes import iou
-from toolbox.models.yolox.decoding import Grid, pick
+from toolbox.models.grid import Grid, pick
 from toolbox.registry import MODELS, NonNegative, PositiveInt
 from toolbox.structures.batch import Targets
 
@@ -69,7 +69,7 @@ class SimOTA:
         chunk = max(1, (self.max_pairs or 2 ** (18 if boxes.is_cpu else 24)) // (batch * count))
         for number in range((objects + chunk - 1) // chunk):  # a compiled loss then depends on this count alone
             first = number * chunk
-            part = Targets(*(column[:, first : first + chunk] for column in targets))
+            part = targets.objects(first, first + chunk)
             ious, costs = self._costs(candidates, part)
             k = ious.topk(top_k, sorted=False).values.sum(dim=2, keepdim=True).floor().clamp(min=1)
             best_costs, claimed = costs.topk(top_k, largest=False)

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 
+from toolbox.models.class_rows import NewClasses, carried_rows
+from toolbox.models.grid import Grid, flatten
 from toolbox.models.layers.blocks import Blocks
-from toolbox.models.yolox.decoding import Grid, decode_boxes, flatten
+from toolbox.models.yolox.decoding import decode_boxes
 from toolbox.models.yolox.loss import yolox_loss
 from toolbox.registry import MODELS, NonNegative, Part, Probability, Spec
 from toolbox.structures.batch import Progress, Targets
@@ -34,7 +36,7 @@ class YOLOXHead(nn.Module):
         assigner: Annotated[Spec | None, Part(MODELS, "SimOTA")] = None,
         box_loss: Annotated[Spec | None, Part(MODELS, "IoULoss")] = None,
         l1_weight: NonNegative = 1.0,
-        new_classes: Literal["random", "mean"] = "random",
+        new_classes: NewClasses = "random",
         class_balance: Probability = 0,
     ) -> None:
         super().__init__()
@@ -85,13 +87,9 @@ class YOLOXHead(nn.Module):
 
     def adapt_classes(self, old: Mapping[str, Tensor], rows: Tensor) -> dict[str, Tensor]:
         """The class layers, with the `rows` of `old` for known classes. -1 marks a new class."""
-        adapted = {}
-        for key, fresh in self.class_outputs.state_dict(prefix="class_outputs.").items():
-            if key not in old or old[key].shape[1:] != fresh.shape[1:]:
-                continue
-            adapted[key] = value = fresh.clone()
-            if self.new_classes == "mean":
-                # With this bias every class starts at a probability of 1 / C.
-                value[:] = old[key].mean(dim=0) if key.endswith("weight") else -math.log(max(1, len(rows) - 1))
-            value[rows >= 0] = old[key][rows[rows >= 0]].to(value)
-        return adapted
+        fresh = self.class_outputs.state_dict(prefix="class_outputs.")
+        return {
+            key: carried_rows(value, old[key], rows, self.new_classes)
+            for key, value in fresh.items()
+            if key in old and old[key].shape[1:] == value.shape[1:]
+        }

@@ -1,6 +1,5 @@
 """Reading the checkpoints of YOLOX's authors."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from torch import Tensor
 from toolbox.checkpoint import Checkpoint
 from toolbox.errors import UserError
 from toolbox.models.coco_classes import COCO_CLASSES
+from toolbox.models.importing import csp_model, our_weights, renamed
 from toolbox.registry import IMPORTERS
 
 _STEM = "backbone.backbone.stem.conv."
@@ -48,9 +48,7 @@ _LEGACY_POWER = 30
 
 def rename(key: str) -> str:
     """This project's name for one of the authors' tensors."""
-    for pattern, replacement in _RENAMES:
-        key = re.sub(pattern, replacement, key)
-    return key
+    return renamed(key, _RENAMES)
 
 
 @IMPORTERS.register_module("YOLOX")
@@ -69,21 +67,12 @@ def import_yolox(content: Any, path: Path) -> Checkpoint | None:
             f"{path} holds legacy YOLOX weights, which expect normalised RGB input and would give wrong boxes. "
             "Use those of release 0.1.1rc0: https://github.com/Megvii-BaseDetection/YOLOX/releases/tag/0.1.1rc0"
         )
-    weights = {rename(key): value.float() if value.is_floating_point() else value for key, value in state.items()}
-    width = len(state[f"{_STEM}conv.weight"]) / 64
-    repeats = len({key.split(".")[4] for key in weights if key.startswith("backbone.dark2.1.bottlenecks.")})
+    weights = our_weights(state, _RENAMES)
+    model = csp_model(weights, "backbone.stem.unit", "yolox", {"type": "YOLOXHead"})
     classes = COCO_CLASSES if class_count == len(COCO_CLASSES) else {str(i): i for i in range(class_count)}
-    size = 416 if width < 0.5 else 640
+    size = 416 if model["width"] < 0.5 else 640
     return Checkpoint(
-        model={
-            "type": "OneStageDetector",
-            "depth": round(repeats / 3, 2),
-            "width": width,
-            "depthwise": any(".dconv." in key for key in state),
-            "backbone": {"type": "CSPDarknet"},
-            "neck": {"type": "PAFPN"},
-            "head": {"type": "YOLOXHead"},
-        },
+        model=model | {"depthwise": any(".dconv." in key for key in state)},
         weights=weights,
         classes=list(classes),
         class_ids=list(classes.values()),

@@ -7,8 +7,10 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as bce
 
 from toolbox.models.boxes import iou
+from toolbox.models.grid import Grid, pick
+from toolbox.models.weighting import balanced, unknown_background
 from toolbox.models.yolox.assigner import Matches
-from toolbox.models.yolox.decoding import Grid, decode_boxes, encode_boxes, pick
+from toolbox.models.yolox.decoding import decode_boxes, encode_boxes
 from toolbox.structures.batch import Targets
 
 
@@ -32,7 +34,7 @@ def yolox_loss(
     quality = iou(predicted.detach(), wanted)[..., None]
     class_targets = torch.zeros_like(positives[..., 5:]).scatter(2, labels, quality)
     is_positive = torch.zeros_like(outputs[..., 4]).scatter(1, matches.anchors, weights)
-    counted = torch.where(grid.covered(targets.boxes, targets.ignore), is_positive, 1.0)
+    counted = torch.where(unknown_background(grid, targets, outputs[:, :, None, 5:])[..., 0], is_positive, 1.0)
     divisor = weights.sum().clamp(min=1)
     if class_balance:
         weights = balanced(weights, labels[..., 0], outputs.shape[2] - 5, class_balance)
@@ -46,10 +48,3 @@ def yolox_loss(
         "loss_l1": (distance * weights).sum() * l1_weight,
     }
     return {name: total / divisor for name, total in sums.items()}
-
-
-def balanced(weights: Tensor, labels: Tensor, classes: int, power: float) -> Tensor:
-    """`weights`, each divided by its class's total to the `power`, and scaled back to the same sum."""
-    totals = weights.new_zeros(classes).scatter_add(0, labels.flatten(), weights.flatten())
-    shares = weights * totals.clamp(min=1)[labels] ** -power
-    return shares * (weights.sum() / shares.sum().clamp(min=1e-12))

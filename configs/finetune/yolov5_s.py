@@ -1,0 +1,12 @@
+# YOLOv5s from its authors' COCO weights, for a data set of your own: pass it with --data.
+# Those weights are under the GPL-3.0, which can bind a model made from them. YOLOX's are under Apache-2.0.
+_base_ = ["../_base_/yolov5.py", "../_base_/finetune.py"]
+
+load_from = "https://github.com/ultralytics/yolov5/releases/download/v7.0/yolov5s.pt"
+model = dict(head=dict(loss=dict(class_balance=0.5)))
+test_cfg = dict(multi_label=False)
+data = dict(rect_margin=0, train=dict(pipeline=dict(affine=dict(mosaic_only=True))))
+optimizer = dict(paramwise_cfg=dict(custom_keys={"head.outputs": dict(lr_mult=5)}))
+optimizer_config = momentum_config = None
+lr_config = dict(warmup_bias_lr=None)
+evaluation = dict(save_best=None, patience=None)

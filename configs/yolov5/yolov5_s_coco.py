@@ -1,0 +1,1 @@
+_base_ = ["../_base_/yolov5.py", "../_base_/coco.py"]

@@ -1,0 +1,136 @@
+"""The pictures, plots and page of a training run."""
+
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from toolbox.config.tree import plain
+from toolbox.engine.hooks.base import Hook, Runner
+from toolbox.engine.work_dir import WorkDir
+from toolbox.evaluation.coco_files import write_detections
+from toolbox.registry import HOOKS
+from toolbox.report import label_plots, run_plots
+from toolbox.report.findings import explain
+from toolbox.report.page import SCORE_PLOTS, write_page
+from toolbox.report.studio import Studio
+from toolbox.structures.batch import Batch
+
+_BATCHES, _ON_A_SHEET = 3, 16
+_SECONDS = 2.0
+"""About how long the report takes."""
+
+
+@HOOKS.register_module()
+class ReportHook(Hook):
+    """Shows the data when a run starts, and explains the model when it ends."""
+
+    priority = "LOWEST"
+
+    def __init__(self) -> None:
+        self.studio: Studio | None = None
+        self.images, self.seconds = 0, 0.0
+        """Of the training steps."""
+
+    def closing_seconds(self, runner: Runner) -> float:
+        return _SECONDS
+
+    def before_run(self, runner: Runner) -> None:
+        if not runner.process.is_main:
+            return
+        self.studio = studio = Studio(runner.work_dir)
+        studio.warm_up()
+        for name, content in (("hyp.yaml", _recipe), ("opt.yaml", _invocation)):
+            with studio.attempt(name):
+                text = yaml.safe_dump(plain(content(runner)), sort_keys=False, allow_unicode=True)
+                (runner.work_dir / name).write_text(text, encoding="utf-8")
+        with studio.attempt("labels.jpg"):
+            index = runner.data.indexes["train"]
+            boxes = label_plots.relative_boxes(index)
+            studio.order("labels.jpg", label_plots.labels, boxes, index.labels, index.classes)
+            studio.order("labels_correlogram.jpg", label_plots.correlogram, boxes)
+
+    def before_train_epoch(self, runner: Runner) -> None:
+        self.marked = time.perf_counter()
+
+    def after_train_iter(self, runner: Runner, data_batch: Batch, **_: Any) -> None:
+        if self.studio and runner.iter < _BATCHES:
+            with self.studio.attempt(name := f"train_batch{runner.iter}.jpg"):
+                tensors = (data_batch.inputs["images"].permute(0, 2, 3, 1), *data_batch.targets[:4])
+                images, *targets = (tensor[:_ON_A_SHEET].cpu().numpy().copy() for tensor in tensors)
+                files = [meta.file for meta in data_batch.meta[:_ON_A_SHEET]]
+                self.studio.order(name, label_plots.batch, images, targets, files, runner.data.indexes["train"].classes)
+        now = time.perf_counter()
+        self.images += len(data_batch) * runner.world_size
+        self.seconds, self.marked = self.seconds + now - self.marked, now
+
+    def after_train(self, runner: Runner) -> None:
+        if not (studio := self.studio):
+            return
+        folder, final, findings = WorkDir(runner.work_dir.resolve()), runner.final, None
+        best_epoch = final and final.epoch
+        studio.order("results.png", run_plots.results, plain(runner.history), best_epoch)
+        if final:
+            findings = explain(final, studio)
+            with studio.attempt("detections.json"):
+                write_detections(runner.work_dir, final.scorer.index, final.found)
+        done, plugins = len(runner.history), runner.cfg.plugin_names
+        facts = {"Best epoch": f"{best_epoch} of {done}"} if final else {"Epochs": str(done)}
+        facts["Time"] = str(timedelta(seconds=round(runner.seconds())))
+        if self.seconds:
+            facts["Training"] = f"{self.images / self.seconds:,.1f} images/s"
+        if final:
+            facts["Detecting"] = f"{final.speed:,.1f} images/s"
+        weights, needs = (
+            folder.best if final else folder.last,
+            [word for name in plugins for word in ("--plugin-dir", name)],
+        )
+        commands = {
+            "Find objects in new images": ["detbox", "predict", weights, "YOUR_IMAGES", *needs],
+            "Export it to ONNX": ["detbox", "export", weights, "--format", "onnx", *needs],
+            "Train on, for as long again": [
+                *("detbox", "train", folder.config, "--auto-resume", "--cfg-options"),
+                f"runner.max_minutes={2 * runner.max_minutes:g}"
+                if runner.max_minutes
+                else f"runner.max_epochs={2 * done}",
+            ],
+        }
+        remarks = [] if final else ["The run was not validated, so there are no scores."]
+        if final and best_epoch == done:
+            remarks.append("The last epoch was the best, so a longer run may do better.")
+        write_page(studio, folder.path.name, facts, findings, commands, ("results.png", "labels.jpg"), remarks)
+        for name in ("labels.jpg", "val_batch0_labels.jpg", "val_batch0_pred.jpg", SCORE_PLOTS[-1]):
+            if (runner.work_dir / name).is_file():
+                runner.trackers.call("picture", runner.work_dir / name, runner.iter)
+
+    def close(self, runner: Runner) -> None:
+        if self.studio:
+            self.studio.close()
+
+    def state_dict(self) -> dict[str, float]:
+        return {"images": self.images, "seconds": self.seconds}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.images, self.seconds = state["images"], state["seconds"]
+
+
+def _recipe(runner: Runner) -> dict[str, Any]:
+    """The config, and under `decided` what its automatic settings came to."""
+    decided = {
+        "samples_per_gpu": runner.data.batch_size,
+        "cumulative_iters": runner.step.cumulative_iters,
+        "max_epochs": None if runner.max_minutes else runner.max_epochs,
+        "lr": runner.optimizer.defaults["lr"],
+        "precision": runner.step.precision,
+        "compile": runner.step.is_compiled,
+    }
+    return runner.cfg.experiment() | {"decided": decided}
+
+
+def _invocation(runner: Runner) -> dict[str, Any]:
+    record = {key: runner.meta.get(key) for key in ("command", "date", "seed", "git_commit", "environment")}
+    given = runner.cfg.experiment()
+    places = {"folder": Path.cwd(), "work_dir": runner.work_dir.resolve(), "data": given["data"].get("root")}
+    return record | places | {"load_from": given["load_from"], "first_epoch": runner.epoch + 1}

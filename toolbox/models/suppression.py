@@ -1,0 +1,41 @@
+"""From every box's scores to an image's detections: a threshold, then class-wise NMS."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from toolbox.structures.detections import Detections
+
+_MOST_CANDIDATES = 30_000
+"""Of an image's pairs of box and class, under `multi_label`."""
+
+
+def suppress(
+    boxes: Tensor, scores: Tensor, score_thr: float, nms_iou: float, max_per_img: int | None, multi_label: bool = False
+) -> Iterator[Detections]:
+    """boxes: (B, A, 4), scores: (B, A, C). A box offers its best class, or with `multi_label` all that pass."""
+    passing = (scores.amax(dim=2) >= score_thr) & boxes.isfinite().all(dim=2)
+    for image_boxes, image_scores, mask in zip(boxes, scores, passing, strict=True):
+        rows = mask.nonzero()[:, 0]
+        if multi_label:
+            offered = image_scores[rows]
+            among, labels = (offered >= score_thr).nonzero(as_tuple=True)
+            best, order = offered[among, labels].topk(min(len(among), _MOST_CANDIDATES), sorted=False)
+            rows, labels = rows[among[order]], labels[order]
+        else:
+            best, labels = image_scores[rows].max(dim=1)
+        image_boxes = image_boxes[rows]
+        kept = _survivors(image_boxes, best, labels, nms_iou, max_per_img)
+        found = torch.column_stack([image_boxes, best, labels])[kept].cpu().numpy()  # one copy from the device
+        yield Detections(found[:, :4], found[:, 4], found[:, 5].astype("int64"))
+
+
+def _survivors(boxes: Tensor, scores: Tensor, labels: Tensor, nms_iou: float, most: int | None) -> Tensor:
+    """A box can only lose to a better one. So if the best few leave enough, the rest need no looking at."""
+    if most and boxes.is_cpu and len(boxes) > 8 * most:
+        first = scores.topk(4 * most).indices
+        if len(kept := batched_nms(boxes[first], scores[first], labels[first], nms_iou)) >= most:
+            return first[kept[:most]]
+    return batched_nms(boxes, scores, labels, nms_iou)[:most]

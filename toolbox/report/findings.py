@@ -1,0 +1,108 @@
+"""Everything that a report says about one evaluation, and the files that go with it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from toolbox.evaluation.coco import COCOMetric
+from toolbox.evaluation.curves import RECALLS, SCORES
+from toolbox.evaluation.diagnosis import SIZES, Diagnosis, Kind
+from toolbox.evaluation.matching import Matching
+from toolbox.evaluation.metric import mean_of
+from toolbox.evaluation.scoring import Evaluation
+from toolbox.report import score_plots
+from toolbox.report.examples import Example, Examples
+from toolbox.report.studio import Studio, save
+from toolbox.report.tables import write_csv
+
+_KINDS = {
+    Kind.WRONG_CLASS: ("wrong class", "Check the confusion matrix, and that those classes are labelled consistently."),
+    Kind.POOR_LOCATION: (
+        "poor location",
+        "Train longer or at a larger data.input_size, and check that labels are tight.",
+    ),
+    Kind.DUPLICATE: ("duplicates", "Lower test_cfg.nms_iou."),
+    Kind.BACKGROUND: ("background", "Look for objects that lack a label, and add images of what fools the model."),
+    Kind.MISS: ("misses", "Add examples of the missed classes; if they are small, raise data.input_size."),
+}
+
+
+@dataclass
+class Findings:
+    summary: dict[str, float | None]
+    conditions: list[str]
+    images: int
+    classes: list[dict[str, Any]]
+    """The rows of per_class.csv."""
+    losses: list[dict[str, Any]]
+    """For each kind of mistake: its `name`, the mAP50 `lost` to it in all and `by_size`, and the `remedy`."""
+    sizes: tuple[str, ...] = SIZES
+    worst: list[Example] = field(default_factory=list)
+    without_label: list[Example] = field(default_factory=list)
+    has_pictures: bool = False
+
+
+def explain(evaluation: Evaluation, studio: Studio) -> Findings | None:
+    """Order the plots, write the tables and pictures, and return what the page needs. Nothing here raises."""
+    findings, metric = None, evaluation.scorer.metrics[0]
+    if not isinstance(metric, COCOMetric):
+        return None
+    with studio.attempt("The analysis of mistakes"):
+        diagnosis = Diagnosis(matching := metric.matching())
+        thresholds = matching.sweep.thresholds
+        _order_curves(matching, studio)
+        studio.order(
+            "confusion_matrix.png", score_plots.confusion, diagnosis.confusion(), matching.index.classes, thresholds
+        )
+        findings = _findings(evaluation, diagnosis)
+        with studio.attempt("per_class.csv"):
+            write_csv(studio.folder / "per_class.csv", findings.classes)
+    if findings and evaluation.pixels:
+        with studio.attempt("The pictures of predictions"):
+            examples = Examples(diagnosis, evaluation.pixels)
+            findings.worst, findings.without_label = examples.worst(), examples.without_label()
+            findings.has_pictures = True
+            for name, picture in examples.sheets():
+                save(picture, studio.folder / name)
+    return findings
+
+
+def _findings(evaluation: Evaluation, diagnosis: Diagnosis) -> Findings:
+    index, costs = diagnosis.matching.index, diagnosis.costs()
+    columns = evaluation.scores.per_class | {f"lost to {name}": costs[kind, 0] for kind, (name, _) in _KINDS.items()}
+    classes = [
+        {"class": name, "objects": int(diagnosis.matching.wanted[label])}
+        | {key: None if np.isnan(column[label]) else float(column[label]) for key, column in columns.items()}
+        for label, name in enumerate(index.classes)
+    ]
+    losses = [
+        {"name": name, "remedy": remedy, "lost": mean_of(costs[kind, 0]), "by_size": [*map(mean_of, costs[kind, 1:])]}
+        for kind, (name, remedy) in _KINDS.items()
+    ]
+    return Findings(evaluation.scores.summary, evaluation.scorer.conditions(), len(index), classes, losses)
+
+
+def _order_curves(matching: Matching, studio: Studio) -> None:
+    sweep, labels = matching.sweep, np.flatnonzero(matching.wanted)
+    names, thresholds = [matching.index.classes[label] for label in labels], sweep.thresholds[labels]
+    precision, recall = (sweep.at_thresholds(values)[labels] for values in (sweep.precision, sweep.recall))
+    envelopes = np.array([curve.precision_at() for curve in matching.curves()])
+    remarks = [f"AP50 {value:.3f}" for value in (*envelopes.mean(axis=1), envelopes.mean())]
+    marks = np.column_stack([recall, precision])
+    drawn = score_plots.Curves("recall", "precision", RECALLS, envelopes, labels, names, remarks, marks)
+    studio.order("PR_curve.png", score_plots.curves, drawn)
+    highest = np.array([curve.scores.max(initial=0) for curve in matching.curves()])
+    for short, name, values in (
+        ("P", "precision", sweep.precision),
+        ("R", "recall", sweep.recall),
+        ("F1", "F1", sweep.f1),
+    ):
+        reached = sweep.at_thresholds(values)[labels]
+        remarks = [f"{value:.3f} at {threshold:.3f}" for value, threshold in zip(reached, thresholds, strict=True)]
+        remarks.append(f"{reached.mean():.3f} at the dots")
+        # Above a class's highest score nothing is predicted, so there is no precision.
+        lines = np.where((highest[:, None] < SCORES) & (short == "P"), np.nan, values[labels])
+        marks = np.column_stack([thresholds, reached])
+        drawn = score_plots.Curves("score threshold", name, SCORES, lines, labels, names, remarks, marks)
+        studio.order(f"{short}_curve.png", score_plots.curves, drawn)

@@ -1,0 +1,69 @@
+"""report.html: one file that needs nothing beside it."""
+
+import base64
+import io
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from toolbox.console import log
+from toolbox.files import replacing
+from toolbox.report.findings import Findings
+from toolbox.report.studio import Studio
+
+SCORE_PLOTS = ("PR_curve.png", "F1_curve.png", "P_curve.png", "R_curve.png", "confusion_matrix.png")
+
+
+def write_page(
+    studio: Studio,
+    title: str,
+    facts: Mapping[str, str],
+    findings: Findings | None,
+    commands: Mapping[str, Sequence[object]],
+    plots: Sequence[str] = (),
+    remarks: Sequence[str] = (),
+) -> None:
+    """`facts` follow the scores in the verdict. `plots` are files of the folder to show, beside the evaluation's."""
+    studio.wait()
+    with studio.attempt("report.html"):
+        import jinja2
+
+        files = [studio.folder / name for name in (*plots, *(SCORE_PLOTS if findings else ()))]
+        pictures = {file.name: _file_url(file) for file in files if file.is_file() and file.name not in studio.failures}
+        templates = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+        templates.filters |= {"url": _picture_url, "name": lambda file: Path(file).name, "figure": _figure}
+        page = templates.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).render(
+            title=title,
+            facts=facts,
+            findings=findings,
+            commands={purpose: _command_line(words) for purpose, words in commands.items()},
+            pictures=pictures,
+            remarks=remarks,
+            failures=studio.failures,
+        )
+        with replacing(studio.folder / "report.html") as temporary:
+            temporary.write_text(page, encoding="utf-8", errors="replace")
+        log.info(f"The report is {studio.folder / 'report.html'}")
+
+
+def _command_line(words: Sequence[object]) -> str:
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(word) for word in words])
+
+
+def _figure(value: float | None) -> str:
+    return "n/a" if value is None else f"{round(value, 3) + 0.0:.3f}"
+
+
+def _file_url(file: Path) -> str:
+    return (
+        f"data:image/{'png' if file.suffix == '.png' else 'jpeg'};base64,{base64.b64encode(file.read_bytes()).decode()}"
+    )
+
+
+def _picture_url(picture: Image.Image) -> str:
+    picture.save(encoded := io.BytesIO(), "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
