@@ -15,6 +15,8 @@ from PIL import Image
 import toolbox
 from toolbox.apis.training import build_runner
 from toolbox.config import load_config
+from toolbox.data.catalog.cleaning import clean_boxes
+from toolbox.data.formats import IndexBuilder
 from toolbox.registry import DATASETS
 from toolbox.structures.batch import Targets
 from toolbox.structures.problems import describe_problems
@@ -29,6 +31,7 @@ TINY = {
     "precision": "fp32",
     "report": None,
 }
+CLASSES = {"a": 3, "b": 7, "c": 90}
 NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=NEEDS_GPU)])
 
@@ -166,3 +169,32 @@ def random_targets(rng, counts, width, height, classes, rows=None):
     boxes[valid] = torch.from_numpy(random_boxes(rng, sum(counts), width, height)).float()
     labels[valid] = torch.from_numpy(rng.integers(classes, size=sum(counts)))
     return Targets(boxes, labels, valid, torch.zeros_like(valid), valid[:, :0])
+
+
+def index_of(images, ids=None):
+    """Each image is a list of (class, xyxy, flags)."""
+    builder = IndexBuilder(CLASSES.items())
+    for number, objects in enumerate(images):
+        position = builder.add_image(f"{number}.jpg", "labels", (200, 200), ids[number] if ids else number)
+        for name, box, flags in objects:
+            builder.add_box(position, name, box, **flags)
+    return clean_boxes(builder.build())
+
+
+def random_case(seed, flag):
+    """Whole-pixel boxes and scores in tenths, so that ties are common. Some images and classes are empty."""
+    rng = np.random.default_rng(seed)
+    images, found = [], []
+    for _ in range(6):
+        boxes = random_boxes(rng, rng.integers(5) * 2, 200, 200).round()
+        labels = rng.integers(2, size=len(boxes))
+        images.append([("ab"[i], box, {flag: rng.random() < 0.2}) for i, box in zip(labels, boxes, strict=True)])
+        guesses = np.concatenate([boxes, boxes[::2], random_boxes(rng, rng.integers(3), 200, 200).round()])
+        guesses[:, 2:] += rng.integers(0, 8, (len(guesses), 2))
+        guessed = np.concatenate([labels, labels[::2], rng.integers(3, size=len(guesses))])[: len(guesses)]
+        found.append(np.column_stack([guesses, rng.integers(1, 10, len(guesses)) / 10, guessed]))
+    return images, found, rng.permutation(50)[:6].tolist()
+
+
+def noise(batch=2, width=96, height=64):
+    return torch.randint(256, (batch, 3, height, width), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))

@@ -39,7 +39,7 @@ data = dict(
                 min_visible=0.1,
                 mosaic_only=False,
             ),
-            mixup=dict(type="MosaicMixUp", prob=0),
+            mixup=dict(type="MosaicMixUp", prob=0.0),
             hsv=dict(type="RandomHSVGain", hue=0.015, saturation=0.7, value=0.4),
             flip=dict(type="RandomFlip", prob=0.5),
             letterbox=dict(type="Letterbox", centred=True),

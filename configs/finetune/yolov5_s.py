@@ -8,5 +8,6 @@ test_cfg = dict(multi_label=False)
 data = dict(rect_margin=0, train=dict(pipeline=dict(affine=dict(mosaic_only=True))))
 optimizer = dict(paramwise_cfg=dict(custom_keys={"head.outputs": dict(lr_mult=5)}))
 optimizer_config = momentum_config = None
+auto_scale_lr = dict(base_lr=5e-4)
 lr_config = dict(warmup_bias_lr=None)
 evaluation = dict(save_best=None, patience=None)

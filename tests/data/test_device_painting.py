@@ -71,3 +71,11 @@ def test_a_run_gets_the_same_batches_from_either_painter(shapes, device, workers
         assert all(map(torch.equal, theirs.targets, ours.targets))
         assert ours.inputs["images"].is_contiguous(memory_format=torch.channels_last)
         assert (ours.inputs["images"].float() - theirs.inputs["images"]).abs().mean() < 1
+
+
+@given(seeds)
+def test_colour_gains_equal_opencvs(seed):
+    rng = np.random.default_rng(seed)
+    plan = Plan.of(Pixels(rng.integers(0, 256, (40, 64, 3), np.uint8)))
+    gains = tuple(1 + rng.uniform(-1, 1, 3) * (0.4, 0.7, 0.4))
+    assert (differences([replace(plan, colours=(Recolour(gains=gains),))]) > 1).mean() < 0.01

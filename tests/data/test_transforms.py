@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from toolbox import UserError
 from toolbox.config import load_config
+from toolbox.data.framing import Framing
 from toolbox.data.painting import paint
 from toolbox.data.pipeline import Pipeline
 from toolbox.data.sample import Context, Sample
@@ -19,6 +20,7 @@ from toolbox.structures.plan import Pixels, Recolour
 seeds = st.integers(0, 2**32)
 SIZE = Size(160, 96)
 PUBLISHED = load_config("configs/yolox_voc.py").data.train.pipeline
+YOLOV5 = load_config("configs/yolov5/yolov5_n_coco.py").data.train.pipeline
 
 
 def marked(rng):
@@ -156,3 +158,43 @@ def test_the_last_phase_keeps_only_colour_flip_and_letterbox():
 def test_a_pipeline_that_ends_at_another_size_is_refused():
     with pytest.raises(UserError, match="Letterbox"):
         apply([Pipeline([{"type": "RandomFlip"}])], 0)
+
+
+@given(seeds)
+def test_boxes_stay_on_their_pixels_through_yolov5s_mosaic_affine_and_mixup(seed):
+    steps = [
+        {"type": "Mosaic", "shuffled": True},
+        dict(YOLOV5.affine, min_visible=0),
+        {"type": "MosaicMixUp", "prob": 1},
+    ]
+    sample = apply([Pipeline(steps)], seed)
+    brightness = paint(sample.plan)[..., 0]
+    assert [len(group.layers) for group in sample.plan.groups] == [4, 4]
+    assert (brightness[covered(sample.boxes, -1.5)] > 135).all()
+    assert (brightness[~covered(sample.boxes, 1.5)] < 120).all()
+
+
+def test_a_centred_affine_turns_about_the_middle_and_drops_what_is_mostly_out_of_view():
+    def source(_):
+        sample = Sample.of(Pixels(np.zeros((96, 160, 3), np.uint8)))
+        sample.boxes = np.float32([[70, 38, 90, 58], [22, 38, 41, 58], [23, 38, 43, 58]])
+        sample.labels, sample.ignore = np.arange(3), np.zeros(3, bool)
+        return sample
+
+    sample = apply([RandomAffine(0, (2, 2), 0, 0, mosaic_only=False, centred=True, min_visible=0.1)], 0, source)
+    assert sample.boxes.tolist() == [[60, 28, 100, 68], [0, 28, 6, 68]]
+
+
+def test_hsv_gains_multiply():
+    pixels = cv2.cvtColor(np.full((2, 2, 3), (170, 100, 200), np.uint8), cv2.COLOR_HSV2BGR)
+    painted = paint(replace(Sample.of(Pixels(pixels)).plan, colours=(Recolour(gains=(1.2, 0.5, 1.4)),)))
+    assert cv2.cvtColor(painted, cv2.COLOR_BGR2HSV)[0, 0] == pytest.approx([24, 50, 255], abs=1)
+
+
+@pytest.mark.parametrize(("margin", "canvas"), [(0, (640, 448)), (16, (672, 448))])
+def test_a_rectangular_input_is_padded_by_its_margin_and_never_enlarged_to_fill_it(margin, canvas):
+    framing, source = Framing(Size(640, 640), rect=True, margin=margin), Pixels(np.zeros((854, 1280, 3), np.uint8))
+    assert framing.canvas(source.size) == canvas
+    context = Context(Size(*canvas), np.random.default_rng(0), True, None, framing.size)
+    rows, columns = np.nonzero(paint(Letterbox(centred=True)(Sample.of(source), context).plan)[..., 0] == 0)
+    assert (columns.min(), rows.min(), columns.max(), rows.max()) == (margin, 10, margin + 639, 436)

@@ -8,24 +8,10 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from tests.support import random_boxes
-from toolbox.data.catalog.cleaning import clean_boxes
-from toolbox.data.formats import IndexBuilder
+from tests.support import CLASSES, index_of, random_case
 from toolbox.evaluation.coco import STATISTICS, COCOMetric
 from toolbox.evaluation.voc import VOCMetric
 from toolbox.structures.detections import Detections
-
-CLASSES = {"a": 3, "b": 7, "c": 90}
-
-
-def index_of(images, ids=None):
-    """Each image is a list of (class, xyxy, flags)."""
-    builder = IndexBuilder(CLASSES.items())
-    for number, objects in enumerate(images):
-        position = builder.add_image(f"{number}.jpg", "labels", (200, 200), ids[number] if ids else number)
-        for name, box, flags in objects:
-            builder.add_box(position, name, box, **flags)
-    return clean_boxes(builder.build())
 
 
 def score(kind, index, found, **arguments):
@@ -34,21 +20,6 @@ def score(kind, index, found, **arguments):
         rows = np.array(rows, float).reshape(-1, 6)
         metric.update(image, Detections(rows[:, :4], rows[:, 4], rows[:, 5].astype(int)))
     return metric.compute().summary
-
-
-def random_case(seed, flag):
-    """Whole-pixel boxes and scores in tenths, so that ties are common. Some images and classes are empty."""
-    rng = np.random.default_rng(seed)
-    images, found = [], []
-    for _ in range(6):
-        boxes = random_boxes(rng, rng.integers(5) * 2, 200, 200).round()
-        labels = rng.integers(2, size=len(boxes))
-        images.append([("ab"[i], box, {flag: rng.random() < 0.2}) for i, box in zip(labels, boxes, strict=True)])
-        guesses = np.concatenate([boxes, boxes[::2], random_boxes(rng, rng.integers(3), 200, 200).round()])
-        guesses[:, 2:] += rng.integers(0, 8, (len(guesses), 2))
-        guessed = np.concatenate([labels, labels[::2], rng.integers(3, size=len(guesses))])[: len(guesses)]
-        found.append(np.column_stack([guesses, rng.integers(1, 10, len(guesses)) / 10, guessed]))
-    return images, found, rng.permutation(50)[:6].tolist()
 
 
 @pytest.mark.parametrize("backend", ["hotcoco", "pycocotools"])

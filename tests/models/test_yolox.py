@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import random_targets, runner_for, same_tensors
+from tests.support import noise, random_targets, runner_for, same_tensors
 from toolbox import UserError
 from toolbox.checkpoint import load_checkpoint
 from toolbox.config import load_config
@@ -20,10 +20,6 @@ STEM = "backbone.backbone.stem.conv."
 def build(size="nano", classes=80, **overrides):
     cfg = load_config(f"configs/yolox/yolox_{size}_coco.py", {f"model.{k}": v for k, v in overrides.items()})
     return MODELS.build(cfg.model, "model", num_classes=classes)
-
-
-def noise(batch=2, width=96, height=64):
-    return torch.randint(256, (batch, 3, height, width), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     command("train", _train, _add_config, _add_training, _add_device, _add_processes)
     command("test", _test, _add_config, _add_testing, _add_device, _add_processes)
     command("predict", _predict, _add_prediction, _add_plugins, _add_device)
+    command("export", _export, _add_exporting, _add_plugins)
     command("tune", _tune, _add_config, _add_tuning, _add_device)
     command("compare", _compare, _add_comparing)
     command("check-data", _check_data, _add_checking, _add_overrides, _add_plugins)
@@ -94,6 +95,12 @@ def _add_prediction(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--score-thr", type=float, help="the lowest score to keep (default: each class's best in validation)"
     )
+
+
+def _add_exporting(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", help="a path or URL")
+    parser.add_argument("--format", choices=["onnx"], type=str.lower, default="onnx")
+    parser.add_argument("--out", metavar="FILE", help="where to write (default: beside the checkpoint)")
 
 
 def _add_tuning(parser: argparse.ArgumentParser) -> None:
@@ -176,6 +183,13 @@ def _predict(source: str, out_dir: str | None, **options: Any) -> None:
     from toolbox.apis.prediction import predict_files
 
     predict_files(toolbox.Predictor(**options), source, out_dir)
+
+
+def _export(**options: Any) -> None:
+    """Write a model for another runtime."""
+    from toolbox.apis.exporting import export
+
+    export(**options)
 
 
 def _tune(cfg_options: list[str], **options: Any) -> None:

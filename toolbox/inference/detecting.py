@@ -23,8 +23,12 @@ class Detect:
         self.model = to_device(fold_norms(model.eval()), device)
         self.settings, self.device, self.precision = settings, device, precision
 
-    @torch.inference_mode()
     def __call__(self, batch: Batch, observe: Observer | None = None) -> list[Detections]:
+        found = self.in_input_pixels(batch, observe)
+        return [meta.to_source(detections) for meta, detections in zip(batch.meta, found, strict=True)]
+
+    @torch.inference_mode()
+    def in_input_pixels(self, batch: Batch, observe: Observer | None = None) -> list[Detections]:
         batch, tunes = batch.to(self.device), torch.backends.cudnn.benchmark
         torch.backends.cudnn.benchmark = False  # there are many shapes, and few batches of each
         try:
@@ -34,5 +38,4 @@ class Detect:
             torch.backends.cudnn.benchmark = tunes
         if observe:
             observe(batch, raw)
-        found = self.model.predict(raw, **asdict(self.settings))
-        return [meta.to_source(detections) for meta, detections in zip(batch.meta, found, strict=True)]
+        return self.model.predict(raw, **asdict(self.settings))

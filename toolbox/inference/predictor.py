@@ -22,6 +22,7 @@ from toolbox.hardware import choose_device
 from toolbox.inference.detecting import Detect
 from toolbox.models.weights import restore_model
 from toolbox.registry import construct
+from toolbox.structures.batch import Batch
 from toolbox.structures.detections import Detections
 from toolbox.structures.geometry import Size
 from toolbox.structures.plan import Pixels
@@ -60,7 +61,7 @@ class Predictor:
         saved = load_checkpoint(checkpoint)
         import_shipped(saved.plugins)
         self.classes, self.class_ids, self.batch_size = saved.classes, saved.class_ids, batch_size
-        self.framing = Framing.of(saved.preprocessing)
+        self.preprocessing, self.framing = saved.preprocessing, Framing.of(saved.preprocessing)
         self.intensity_range = saved.preprocessing.get("intensity_range")
         self.pipeline = Pipeline(saved.preprocessing["pipeline"])
         self.thresholds = saved.score_thresholds(score_thr)
@@ -88,11 +89,14 @@ class Predictor:
                 names, ids = ([table[label] for label in found.labels] for table in (self.classes, self.class_ids))
                 yield Prediction(found.boxes, found.scores, found.labels, names, ids, file), pixels  # type: ignore[arg-type]
 
+    def batch(self, pictures: Sequence[np.ndarray], canvas: Size) -> Batch:
+        """The model's input, for BGR pixels that `framing` gives the same `canvas`."""
+        return collate([self._prepare(pixels, canvas) for pixels in pictures])
+
     def _detect(self, pictures: list[np.ndarray]) -> Iterator[Detections]:
         found: dict[int, Detections] = {}
         for canvas, rows in self.framing.groups([Pixels(pixels).size for pixels in pictures]).items():
-            batch = collate([self._prepare(pictures[row], canvas) for row in rows])
-            found.update(zip(rows, self.detect(batch), strict=True))
+            found.update(zip(rows, self.detect(self.batch([pictures[row] for row in rows], canvas)), strict=True))
         return (found[row].passing(self.thresholds) for row in range(len(pictures)))
 
     def _prepare(self, pixels: np.ndarray, canvas: Size) -> Sample:
