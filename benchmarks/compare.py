@@ -2,15 +2,18 @@
 
 import argparse
 import statistics
+import tempfile
 
 from measuring import DATA, NANO_WEIGHTS, hardware, run_command
 from racing import DEVICE, install_peers, race, report
 
+import toolbox
 from toolbox.data.image_data import ImageData
 
 ORIGINAL_MAP = {"bccd": 0.587, "aquarium": 0.258}
 """What the original code reaches in 60 epochs: nano at 416, batch 16, cached, from its authors' weights."""
 NANO = {"model": "nano", "size": 416, "weights": str(NANO_WEIGHTS)}
+YOLOV5 = {"family": "yolov5", "model": "n", "size": 416, "batch": 16, "weights": str(DATA / "weights/yolov5n.pt")}
 SCRIPTS = {"detbox": "detbox", "original YOLOX": "original", "Ultralytics YOLOv8s": "yolov8"}
 
 
@@ -70,6 +73,43 @@ def accuracy(name: str) -> None:
             print(f"  given 1/{share} of the time, {theirs / share:.0f} s, seed {seed}: {run}", flush=True)
 
 
+def yolov5_training() -> None:
+    both = {"detbox": ("detbox", "training"), "yolov5 package": ("yolov5_package", "training")}
+    sizes = {"lap_steps": 3} if DEVICE == "cpu" else {"lap_steps": 40, "warm_up": 2, "size": 640, "batch": 64}
+    laps = race(
+        both, DATA / "bccd", 7 if DEVICE == "cpu" else 4, repeats=3 if DEVICE == "cpu" else 80, **YOLOV5 | sizes
+    )
+    report("Training YOLOv5n with the published recipe", laps)
+
+
+def yolov5_accuracy() -> None:
+    """Both are scored by our evaluation, since the package's own AP is not COCO's."""
+    with tempfile.TemporaryDirectory() as folder:
+        only, result = {"yolov5 package": ("yolov5_package", "fine_tuning")}, f"{folder}/best.pt"
+        ((lap,),) = race(only, DATA / "bccd", 1, warm_up=0, epochs=20, result=result, **YOLOV5).values()
+        options = {"data.input_size": YOLOV5["size"], "report": None, "log_level": "ERROR"}
+        config = "configs/yolov5/yolov5_n_coco.py"
+        goal = toolbox.evaluate(config, result, DATA / "bccd", work_dir=folder, cfg_options=options)["mAP"]
+    print(f"Time to mAP {goal:.3f} on bccd")
+    print(f"  yolov5 package: {lap['training']:.0f} s in 20 epochs, {lap['seconds']:.0f} s in all", flush=True)
+    command = ["train", "configs/finetune/yolov5_n.py", "--data", DATA / "bccd", "--load-from", YOLOV5["weights"]]
+    run = run_command(*command, "--cfg-options", "runner.max_epochs=10")
+    reached = next((row["seconds"] for row in run.rows if row.get("mAP", 0) >= goal), float("inf"))
+    print(f"  10 epochs: there after {reached:.0f} s, {lap['training'] / reached:.1f} times as soon; {run}", flush=True)
+    if DEVICE == "cpu":
+        run = run_command(*command, "--cfg-options", f"runner.max_minutes={lap['training'] / 4 / 60:.3f}")
+        print(f"  given a quarter of the time, {lap['training'] / 4:.0f} s: {run}", flush=True)
+
+
+def reporting() -> None:
+    """What the pictures, plots and page add to a run of one epoch."""
+    for name in ("aquarium", "coco_50"):
+        command = ["train", "configs/finetune/yolov5_n.py", "--data", DATA / name, "--load-from", YOLOV5["weights"]]
+        command += ["--cfg-options", "runner.max_epochs=1"]
+        added = [run_command(*command).seconds - run_command(*command, "report=None").seconds for _ in range(3)]
+        print(f"The report on {name} adds {statistics.median(added):.1f} s ({min(added):.1f} to {max(added):.1f})")
+
+
 CASES = {
     "loader": loader,
     "training": training,
@@ -78,6 +118,9 @@ CASES = {
     "scoring": scoring,
     "bccd": lambda: accuracy("bccd"),
     "aquarium": lambda: accuracy("aquarium"),
+    "yolov5-training": yolov5_training,
+    "yolov5-bccd": yolov5_accuracy,
+    "report": reporting,
 }
 
 

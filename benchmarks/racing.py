@@ -102,6 +102,7 @@ def race(
     """Each entry, a script and its task, does `rounds` laps after its `warm_up` ones."""
     workers = 0 if DEVICE == "cpu" else min(8, os.cpu_count() or 1)
     defaults = {"device": DEVICE, "workers": workers, "one_core": False, "weights": None, "model": "s", "batch": 8}
+    defaults["family"] = "yolox"
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         settings = defaults | settings | lay_out(source, Path(name), repeats)
         running: dict[str, Contestant] = {}

@@ -26,7 +26,8 @@ from toolbox.structures.schedule import Schedule
 
 def recipe(turn: Turn) -> tuple[str, dict[str, Any]]:
     options = {"data.input_size": turn.size, "data.multiscale": None, "data.samples_per_gpu": turn.batch}
-    return f"configs/yolox/yolox_{turn.model}_coco.py", options | {"data.workers_per_gpu": turn.workers}
+    config = f"configs/{turn.family}/{turn.family}_{turn.model}_coco.py"
+    return config, options | {"data.workers_per_gpu": turn.workers}
 
 
 def opened(turn: Turn) -> tuple[Any, Any]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import loaded, report, runner_for, write_coco
+from tests.support import loaded, report, runner_for, write_coco, write_voc
 from toolbox import UserError
 from toolbox.evaluation.scoring import Scorer
 from toolbox.structures.detections import Detections
@@ -54,3 +54,8 @@ def test_nor_is_it_taught_as_background(roots, config):
     is_taught = (maps[0].grad[:, 4] > 0).float().mean(dim=(1, 2)) > 0.5
     assert is_taught.tolist() == ["/old/" in meta.file for meta in batch.meta]
     assert is_taught.sum() == 2
+
+
+def test_a_set_that_lists_no_class_is_background_for_all(roots, tmp_path):
+    backgrounds = write_voc(tmp_path / "backgrounds", train={"a": [], "b": []}, val={"c": []})
+    assert loaded([roots[0], backgrounds]).indexes["train"].unlabelled is None

@@ -58,7 +58,7 @@ def labelled_classes(
         raise UserError(f"data.labelled_classes names {unknown[0]}, but the data sets are {listing(declared)}.")
     rows = []
     for path, own in declared.items():
-        names = by_path.get(absolute(path), own)
+        names = by_path.get(absolute(path), own or classes)  # a set that lists no class is one of backgrounds
         names = [str(name) for name in ([names] if isinstance(names, str | int) else names)]
         if strange := [name for name in names if name not in own and name not in renames and name not in classes]:
             raise UserError(f"data.labelled_classes: the data has no class {strange[0]!r}. {suggest(strange[0], own)}")
