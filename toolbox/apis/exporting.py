@@ -51,7 +51,7 @@ def _agreement(predictor: Predictor, session: Any) -> float:
         pictures = [resize(rng.integers(0, 256, (12, 12, 3), np.uint8), size) for _ in range(count)]
         batch = predictor.batch(pictures, predictor.framing.canvas(size))
         images = batch.inputs["images"].permute(0, 2, 3, 1).numpy()
-        outputs = session.run(None, {"images": images, "score_thr": np.float32(predictor.thresholds)})
+        outputs = session.run(None, {"images": images, "score_thr": np.array(predictor.thresholds, "f4")})
         for own, boxes, scores, labels in zip(predictor.detect.in_input_pixels(batch), *outputs, strict=True):
             own = own[:_COMPARED]
             is_near = np.abs(own.boxes[:, None] - boxes).max(axis=2) < 0.5
