@@ -134,7 +134,10 @@ def construct(factory: Callable[..., Any], arguments: Spec, /, **supplied: Any) 
     for name, value in arguments.items():
         if isinstance(value, Mapping) and (section := _section_class(signature.hints.get(name))):
             with under(name):
-                merged[name] = construct(section, value)
+                default = signature.defaults[name]  # what is left out keeps the value that it had there
+                kept = vars(default) if isinstance(default, section) else {}
+                own = {k: v for k, v in kept.items() if v is not signature_of(section).defaults.get(k)}
+                merged[name] = construct(section, own | dict(value))
     try:
         return factory(**merged)
     except ValueError as error:

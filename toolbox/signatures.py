@@ -16,6 +16,7 @@ class Signature:
     """Each named argument's annotation, or `Any`."""
     required: frozenset[str]
     takes_any: bool
+    defaults: dict[str, Any]
 
 
 @cache
@@ -25,6 +26,7 @@ def signature_of(factory: Any) -> Signature:
         bases = (base for base in factory.__mro__ if base.__module__ not in _ROOTS)
         functions = [vars(base)["__init__"] for base in bases if "__init__" in vars(base)]
     hints: dict[str, Any] = {}
+    defaults: dict[str, Any] = {}
     required: frozenset[str] = frozenset()
     takes_any = False
     for function in functions:
@@ -32,11 +34,12 @@ def signature_of(factory: Any) -> Signature:
         named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
         annotations = _annotations(function)
         hints = {p.name: annotations.get(p.name, Any) for p in named} | hints
+        defaults = {p.name: p.default for p in named} | defaults
         if function is functions[0]:
             required = frozenset(p.name for p in named if p.default is p.empty)
         if not (takes_any := any(p.kind is p.VAR_KEYWORD for p in parameters)):
             break
-    return Signature(hints, required, takes_any)
+    return Signature(hints, required, takes_any, defaults)
 
 
 def _annotations(function: Any) -> dict[str, Any]:

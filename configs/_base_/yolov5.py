@@ -65,5 +65,5 @@ ema = dict(horizon=10_000 / 554_700, ramp=2000 / 554_700)
 
 runner = dict(type="EpochBasedRunner", max_epochs=300)
 workflow = [("train", 1)]
-evaluation = dict(interval=1, save_best=dict(mAP=0.9, mAP50=0.1), patience=100, losses=True)
+evaluation = dict(save_best=dict(mAP=0.9, mAP50=0.1), patience=100, losses=True)
 precision = "auto"

@@ -36,7 +36,7 @@ def run_with(runner, priority="NORMAL", **stages):
     ],
 )
 def test_the_workflow_repeats_until_the_epochs_are_done(workflow, start, expected):
-    assert "".join(mode[0] for mode in phases(workflow, start, Schedule(3, 1))) == expected
+    assert "".join(mode[0] for mode, _ in phases(workflow, start, Schedule(3, 1))) == expected
 
 
 def test_the_val_phase_logs_losses_and_changes_nothing(shapes, logged):

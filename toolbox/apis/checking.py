@@ -11,8 +11,7 @@ from toolbox.config.overrides import apply_overrides
 from toolbox.console import log, recorded_log, track
 from toolbox.data.catalog.checks import box_counts
 from toolbox.data.painting import paint
-from toolbox.data.sampler import TrainSampler
-from toolbox.data.sizing import Sizing
+from toolbox.data.sampler import TrainSampler, evaluation_batches
 from toolbox.errors import UserError
 from toolbox.files import claim_numbered, make_dir
 from toolbox.registry import DATASETS
@@ -80,14 +79,17 @@ def browse_data(
     if split not in images.indexes:
         raise UserError(f"The data has no {split} split apart from val. Use --split val.")
     samples = images.samples(split, augmented=split == "train", seed=cfg.seed)
-    sizing = replace(images.sizing, progressive=None) if split == "train" else Sizing([images.test_size])
-    count = count if split == "train" else min(count, len(samples))
-    schedule = Schedule(1, -(-count // images.batch_size), int(last_phase))
-    sampler = TrainSampler(len(samples), images.batch_size, sizing, schedule, cfg.seed)
+    if split == "train":
+        schedule = Schedule(1, -(-count // images.batch_size), int(last_phase))
+        sizing = replace(images.sizing, progressive=None)
+        batches = list(TrainSampler(len(samples), images.batch_size, sizing, schedule, cfg.seed))
+    else:
+        count = min(count, len(samples))
+        batches = evaluation_batches(list(map(samples.index.size, range(count))), images.framing, 1, 0, 1)
     if out_dir and any(Path(out_dir).glob("*")):
         raise UserError(f"{out_dir} is not empty. Name another --out-dir.")
     folder = make_dir(Path(out_dir)) if out_dir else claim_numbered(Path("work_dirs") / f"{cfg.name}_browse")
-    for draw in track([draw for batch in sampler for draw in batch][:count], "Drawing", count):
+    for draw in track([draw for batch in batches for draw in batch][:count], "Drawing", count):
         sample = samples[draw]
         captions = object_captions(sample.labels, sample.ignore, samples.index.classes)
         picture = draw_boxes(paint(sample.plan), sample.boxes, sample.labels, captions)

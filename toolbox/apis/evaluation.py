@@ -13,6 +13,7 @@ from toolbox.checkpoint import Checkpoint, load_checkpoint
 from toolbox.config import Config, load_config
 from toolbox.config.loading import DataPaths
 from toolbox.config.plugins import import_shipped
+from toolbox.config.settings import Augmenting
 from toolbox.config.tree import differences
 from toolbox.console import log, recorded_log
 from toolbox.engine.detection import Detection
@@ -29,7 +30,7 @@ from toolbox.registry import DATASETS, HOOKS, check_arguments, under
 from toolbox.report.findings import explain
 from toolbox.report.page import write_page
 from toolbox.report.studio import Studio
-from toolbox.structures.detections import Detections
+from toolbox.structures.detections import Detections, View
 from toolbox.structures.index import Index, label_table
 from toolbox.structures.process import Process
 
@@ -41,6 +42,7 @@ def evaluate(
     *,
     split: str = "val",
     detections: str | Path | None = None,
+    tta: bool = False,
     work_dir: str | Path | None = None,
     device: str | None = None,
     gpus: int | None = None,
@@ -51,10 +53,12 @@ def evaluate(
     """Evaluate as `detbox test` does, and return the metrics: none for a split without labels."""
     if (checkpoint is None) == (detections is None):
         raise UserError("Give either a checkpoint or --detections FILE.")
+    if tta and detections:
+        raise UserError("--tta needs a checkpoint to run, not --detections.")
     overrides = {**(cfg_options or {}), **({"work_dir": work_dir} if work_dir else {})}
     read_config = partial(load_config, config, overrides, data)
     read_config()
-    return launch(partial(_evaluate, read_config, checkpoint, detections, split, launcher), device, gpus, gpu_ids)
+    return launch(partial(_evaluate, read_config, checkpoint, detections, split, tta, launcher), device, gpus, gpu_ids)
 
 
 def _evaluate(
@@ -62,6 +66,7 @@ def _evaluate(
     checkpoint: str | Path | None,
     detections: str | Path | None,
     split: str,
+    tta: bool,
     launcher: str,
     device: str | None,
 ) -> dict[str, float | None]:
@@ -84,8 +89,11 @@ def _evaluate(
         with under("evaluation"):
             named = settings.get("metric"), settings.get("backend", "hotcoco")
             scorer = Scorer(index, data.default_metrics, *named, cfg.test_cfg.max_per_img)
+        if "tta" in cfg.touched and cfg.tta != Augmenting() and not tta:
+            log.warning("tta has no effect here: --tta is not given.")
+        views = cfg.tta.views() if tta else [View()]
         source, began = Path(str(detections)), time.perf_counter()
-        found = _detect(cfg, saved, checkpoint, data, split, process) if saved else read_results(source, index)
+        found = _detect(cfg, saved, checkpoint, data, split, process, views) if saved else read_results(source, index)
         speed = len(index) / (time.perf_counter() - began)
         if not saved and len(found) < len(index) / 2:
             log.warning(
@@ -115,7 +123,7 @@ def _share_classes(saved: Checkpoint, data: Any, split: str) -> Checkpoint:
 
 
 def _detect(
-    cfg: Config, saved: Checkpoint, name: object, data: Any, split: str, process: Process
+    cfg: Config, saved: Checkpoint, name: object, data: Any, split: str, process: Process, views: list[View]
 ) -> dict[int, Detections]:
     if saved.is_imported:
         model = restore_model(saved, name, cfg.model)  # the authors' files leave out the activation
@@ -127,9 +135,11 @@ def _detect(
             size = "x".join(map(str, saved.preprocessing["size"]))
             log.warning(f"The run was evaluated at {size}, but data.test_size in this config is {data.test_size}.")
     precision = choose_precision(cfg.precision, process.device)
-    log.info(f"Detecting at {data.framing}, on {process.device}, in {precision}")
-    loader = data.eval_loader(split, process)
-    found = Detection(cfg.test_cfg, process.device, precision).of_split(model, loader, len(loader))
+    log.info(
+        f"Detecting at {data.framing}, on {process.device}, in {precision}"
+        + f", in {len(views)} views" * (len(views) > 1)
+    )
+    found = Detection(cfg.test_cfg, process.device, precision).of_views(model, data, split, process, views)
     table = label_table(saved.classes, data.indexes[split].classes)
     return {image: detections.relabelled(table) for image, detections in found.items()}
 

@@ -33,6 +33,7 @@ def profile_step(
         "report": None,
         "runner.max_epochs": 1000,
         "runner.max_minutes": None,
+        "runner.max_iters": None,
     }
     fixed["data.progressive"] = None  # the full size is what most of a run's time goes to
     cfg = load_config(config, {**overrides, **fixed, **({"load_from": load_from} if load_from else {})}, data)

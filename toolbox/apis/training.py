@@ -30,11 +30,11 @@ from toolbox.engine.runner import EpochBasedRunner
 from toolbox.engine.work_dir import WorkDir
 from toolbox.errors import DetboxError, UserError
 from toolbox.hardware import choose_precision, environment, report_unused_gpus
-from toolbox.models.freezing import freeze
-from toolbox.models.weights import check_frozen, load_for_fine_tuning, to_device
+from toolbox.models.freezing import freeze, freeze_norms
+from toolbox.models.weights import check_frozen, load_backbone, load_for_fine_tuning, to_device
 from toolbox.registry import DATASETS, HOOKS, MODELS, POLICIES, RUNNERS, STEPS, Spec, construct, each, under
 from toolbox.structures.process import Process
-from toolbox.structures.schedule import TimedSchedule
+from toolbox.structures.schedule import UNITS, TimedSchedule
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def train_here(
         runner.meta["norm_eval"] = getattr(runner.model, "norm_eval", False)
 
         # Only now that nothing is left to refuse is a folder taken.
-        folder = on_main(partial(start.take_folder, cfg.name, runner.epoch))
+        folder = on_main(partial(start.take_folder, cfg.name, runner.done))
         if process.is_main:
             write_log_to(folder.log)
             folder.config.write_text(as_source(cfg.experiment()), encoding="utf-8")
@@ -168,8 +168,11 @@ def build_runner(
     seed_everything(cfg.seed + process.rank)  # the same weights on every rank, but not the same dropout
     if resumed and resumed.training:
         runner.load_state_dict(resumed.training)
-        if runner.epoch > runner.max_epochs:
-            raise UserError(f"The run has already done {runner.epoch} epochs. Set runner.max_epochs above that.")
+        if runner.done > runner.schedule.length:
+            unit = runner.schedule.unit
+            raise UserError(
+                f"The run has already done {runner.done} {UNITS[unit]}s. Set runner.max_{unit}s above that."
+            )
     is_long = repays_tuning(runner.max_iters - runner.iter, data.batch_size, runner.max_minutes)
     # cuDNN tries out its kernels for each input size, which a short run with several sizes would not repay.
     torch.backends.cudnn.benchmark = not cfg.deterministic and (is_long or not data.sizing.varies)
@@ -193,7 +196,9 @@ def _build_model(cfg: Config, data: Any, process: Process, resumed: Checkpoint |
     elif cfg.load_from and not resumed:
         load_for_fine_tuning(model, classes, load_checkpoint(cfg.load_from), cfg.load_from)
     elif not resumed:
-        check_frozen(model)
+        check_frozen(model, load_backbone(model))
+    if getattr(model, "norm_eval", False) == "frozen":
+        freeze_norms(model)
     if not resumed and hasattr(model, "adapt_sizes"):
         model.adapt_sizes(data.box_sides(), cfg.seed)
     if cfg.sync_bn and process.on_gpu and process.world_size > 1:

@@ -22,8 +22,8 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
 
     command("demo", _demo, _add_device)
     command("train", _train, _add_config, _add_training, _add_device, _add_processes)
-    command("test", _test, _add_config, _add_testing, _add_device, _add_processes)
-    command("predict", _predict, _add_prediction, _add_plugins, _add_device)
+    command("test", _test, _add_config, _add_testing, _add_tta, _add_device, _add_processes)
+    command("predict", _predict, _add_prediction, _add_tta, _add_plugins, _add_device)
     command("export", _export, _add_exporting, _add_plugins)
     command("tune", _tune, _add_config, _add_tuning, _add_device)
     command("compare", _compare, _add_comparing)
@@ -94,6 +94,12 @@ def _add_prediction(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out-dir", metavar="DIR", help="where to write (default: predictions, numbered)")
     parser.add_argument(
         "--score-thr", type=float, help="the lowest score to keep (default: each class's best in validation)"
+    )
+
+
+def _add_tta(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tta", action="store_true", help="look at three scales and their mirror images: slower, but better"
     )
 
 

@@ -1,4 +1,4 @@
-"""Running a Python config file and the files that it inherits from."""
+"""Reading a config file and the files that it inherits from."""
 
 import ast
 import inspect
@@ -9,6 +9,7 @@ from typing import Any
 
 from mmengine.config import ConfigDict
 
+from toolbox.config.documents import SUFFIXES, read_document
 from toolbox.config.tree import merge
 from toolbox.errors import UserError, suggest
 from toolbox.files import SHIPPED, locate
@@ -33,8 +34,10 @@ def find_config(name: str | Path, *folders: Path) -> Path:
         shipped = [file.relative_to(SHIPPED).as_posix() for file in SHIPPED.glob("configs/**/[!_]*.py")]
         choices = [file for file in shipped if "_base_" not in file]
         raise UserError(f"There is no config file {name}. {suggest(name, choices)}")
-    if path.suffix != ".py":
-        raise UserError(f"{name} is not a config. Give a Python file such as configs/finetune/yolox_nano.py.")
+    if path.suffix.lower() not in (".py", *SUFFIXES):
+        raise UserError(
+            f"{name} is not a config. Give a Python, YAML or JSON file such as configs/finetune/yolox_nano.py."
+        )
     return path
 
 
@@ -43,19 +46,22 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> Source:
     if path in children:
         circle = " -> ".join(file.name for file in (*children, path))
         raise UserError(f"The _base_ files form a circle: {circle}. Remove one of the links.")
+    if path.suffix.lower() in SUFFIXES:
+        values = read_document(path)
+        source = _inherit(values.pop("_base_", []), path, children)
+        own = {key: value for key, value in values.items() if not key.startswith("_")}
+        return Source(
+            merge(source.values, own),
+            source.homes | dict.fromkeys(own, path),
+            source.consumed,
+            source.idle | own.keys(),
+        )
     try:
         tree = ast.parse(path.read_bytes(), str(path))
     except SyntaxError as error:
         raise UserError(f"{path}, line {error.lineno}: {error.msg}. A config must be valid Python.") from None
 
-    source = Source()
-    for name in _take_bases(tree, path):
-        base = read_config(find_config(name, path.parent), (*children, path))
-        source.values = merge(source.values, base.values)
-        source.homes |= base.homes
-        source.consumed |= base.consumed
-        source.idle |= base.idle
-
+    source = _inherit(_take_bases(tree), path, children)
     _refuse_lost_values(tree, path)
     inherited = ConfigDict(source.values)
     own = _run(tree, path, inherited)
@@ -67,19 +73,29 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> Source:
     return source
 
 
-def _take_bases(tree: ast.Module, path: Path) -> list[str]:
+def _inherit(bases: Any, path: Path, children: tuple[Path, ...]) -> Source:
+    names = list(bases) if isinstance(bases, list | tuple) else [bases]
+    if not all(isinstance(name, str) for name in names):
+        raise UserError(f"{path}: write _base_ as a path or a list of paths.")
+    source = Source()
+    for name in names:
+        base = read_config(find_config(name, path.parent), (*children, path))
+        source.values = merge(source.values, base.values)
+        source.homes |= base.homes
+        source.consumed |= base.consumed
+        source.idle |= base.idle
+    return source
+
+
+def _take_bases(tree: ast.Module) -> Any:
     """Remove the `_base_` assignment, so that the name can stand for the inherited values instead."""
     for statement in tree.body:
         if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "_base_":
             tree.body.remove(statement)
             try:
-                names = ast.literal_eval(statement.value)
+                return ast.literal_eval(statement.value)
             except ValueError:
-                names = None
-            names = list(names) if isinstance(names, list | tuple) else [names]
-            if not all(isinstance(name, str) for name in names):
-                raise UserError(f"{path}, line {statement.lineno}: write _base_ as a path or a list of paths.")
-            return names
+                return None
     return []
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from toolbox.config.files import Source, find_config, read_config
+from toolbox.config.foreign import explain_foreign
 from toolbox.config.overrides import apply_overrides
 from toolbox.config.plugins import import_plugins, portable_name
 from toolbox.config.settings import Config
@@ -23,8 +24,16 @@ _OF_ONE_DATA_SET = ("format", "images", "classes", "labelled_classes", "exif", "
 def load_config(file: str | Path, overrides: Mapping[str, Any] | None = None, data: DataPaths = None) -> Config:
     """Resolve a config. `overrides` has dotted keys, and `data` replaces the config's data set."""
     path = find_config(file)
+    try:
+        return _resolve(path, dict(overrides or {}), data)
+    except UserError:
+        if not _is_shipped(path):
+            explain_foreign(path)
+        raise
+
+
+def _resolve(path: Path, overrides: dict[str, Any], data: DataPaths) -> Config:
     source = read_config(path)
-    overrides = dict(overrides or {})
     tree = source.values
     if data is not None:
         if "data.root" in overrides:

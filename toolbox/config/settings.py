@@ -23,6 +23,7 @@ from toolbox.registry import (
     Spec,
     construct,
 )
+from toolbox.structures.detections import View
 
 _INVOCATION = ("work_dir", "resume_from", "auto_resume")
 _declared: dict[str, Any] = {}
@@ -41,6 +42,22 @@ class PredictSettings:
     nms_iou: Probability = 0.65
     max_per_img: PositiveInt | None = None
     multi_label: bool = False
+
+
+@dataclass(frozen=True)
+class Augmenting:
+    """`tta`: the views that `--tta` takes. With `at_end`, a training run also scores best.pt with them."""
+
+    scales: Annotated[tuple[Annotated[float, msgspec.Meta(gt=0, le=4)], ...], msgspec.Meta(min_length=1)] = (
+        1,
+        0.8,
+        1.25,
+    )
+    mirror: bool = True
+    at_end: bool = False
+
+    def views(self) -> list[View]:
+        return [View(scale, mirrored) for scale in self.scales for mirrored in (False, True)[: 1 + self.mirror]]
 
 
 @dataclass(frozen=True)
@@ -66,6 +83,7 @@ class Config:
     model: Annotated[Spec, Part(MODELS)]
     data: Annotated[Spec, Part(DATASETS, "ImageData")]
     test_cfg: PredictSettings = PredictSettings()
+    tta: Augmenting = Augmenting()
     optimizer: Annotated[Spec | None, Part(OPTIMIZERS, extra=("lr", "paramwise_cfg"))] = None
     optimizer_config: Annotated[Spec | None, Part(STEPS, "TrainStep")] = None
     auto_scale_lr: RateScaling = RateScaling()

@@ -9,8 +9,10 @@ from typing import Any, NoReturn
 from toolbox.errors import UserError
 
 TYPE_KEYS = ("type", "policy")
-LENGTH_KEYS = ("max_epochs", "max_minutes")
+LENGTH_KEYS = ("max_epochs", "max_iters", "max_minutes")
 """A run has one length, so setting one of these replaces an inherited other."""
+_ALTERNATIVES = (tuple((key,) for key in LENGTH_KEYS), (("width", "height"), ("short", "long")))
+"""Likewise, a size has one form."""
 _LINE_WIDTH = 100
 
 
@@ -24,8 +26,10 @@ def merge(base: Any, child: Any) -> Any:
         and all(child[key] == base[key] for key in TYPE_KEYS if key in child and key in base)
     )
     merged = dict(base) if inherits else {}
-    if any(child.get(key) is not None for key in LENGTH_KEYS):
-        merged = {key: value for key, value in merged.items() if key in child or key not in LENGTH_KEYS}
+    for forms in _ALTERNATIVES:
+        if given := [form for form in forms if any(child.get(key) is not None for key in form)]:
+            replaced = {key for form in forms if form not in given for key in form}
+            merged = {key: value for key, value in merged.items() if key in child or key not in replaced}
     merged.update({key: merge(merged.get(key), value) for key, value in child.items() if key != "_delete_"})
     return merged
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -26,6 +25,7 @@ from toolbox.data.transforms import Letterbox
 from toolbox.errors import UserError, listing
 from toolbox.files import write_json
 from toolbox.registry import DATASETS, Count, PositiveInt
+from toolbox.structures.detections import View
 from toolbox.structures.geometry import Size, box_sides
 from toolbox.structures.index import Index
 from toolbox.structures.problems import Problem, describe_problems
@@ -40,9 +40,19 @@ Side = Annotated[int, msgspec.Meta(gt=0, le=16384)]
 
 
 @dataclass(frozen=True)
-class WidthAndHeight:
-    width: Side
-    height: Side
+class Sides:
+    """A `width` and a `height`; or the `short` side, and the most that the `long` one may be."""
+
+    width: Side | None = None
+    height: Side | None = None
+    short: Side | None = None
+    long: Side | None = None
+
+    def __post_init__(self) -> None:
+        if {key for key, side in vars(self).items() if side} not in ({"width", "height"}, {"short", "long"}):
+            raise ValueError("Give either width and height, or short and long.")
+        if (self.short or 0) > (self.long or 0):
+            raise ValueError("short must not exceed long.")
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,7 @@ class TrainRole(Role):
 
     crowd: Literal["ignore", "drop"] = "ignore"
     difficult: Literal["ignore", "learn"] = "ignore"
+    empty: Literal["keep", "drop"] = "keep"
 
 
 @DATASETS.register_module()
@@ -80,8 +91,8 @@ class ImageData:
         intensity_range: tuple[float, float] | None = None,
         val_fraction: Annotated[float, msgspec.Meta(ge=0, lt=1)] = VAL_FRACTION,
         split_seed: Count = 0,
-        input_size: Side | WidthAndHeight = 640,
-        test_size: Side | WidthAndHeight | None = None,
+        input_size: Side | Sides = 640,
+        test_size: Side | Sides | None = None,
         size_divisor: PositiveInt = 32,
         multiscale: Multiscale | None = None,
         progressive: Progressive | None = None,
@@ -100,11 +111,14 @@ class ImageData:
             raise UserError("This config names no data set. Give yours with --data PATH.")
         if intensity_range and intensity_range[0] >= intensity_range[1]:
             raise ValueError("intensity_range must be [darkest, brightest].")
-        self.input_size = _rounded(input_size, size_divisor, "input_size")
-        self.test_size = _rounded(test_size, size_divisor, "test_size") if test_size else self.input_size
-        sizes = multiscale.sizes(self.input_size, size_divisor) if multiscale else [self.input_size]
+        self.training = _framing(input_size, size_divisor, "input_size")
+        tested = _framing(test_size, size_divisor, "test_size") if test_size else self.training
+        self.framing = replace(tested, rect=tested.turns or rect in (True, "val"), margin=rect_margin)
+        self.input_size, self.test_size = self.training.size, tested.size
+        sizes = (
+            multiscale.sizes(self.input_size, size_divisor, self.training.turns) if multiscale else [self.input_size]
+        )
         self.sizing = Sizing(sizes, multiscale.period if multiscale else 1, size_divisor, progressive)
-        self.framing = Framing(self.test_size, rect in (True, "val"), size_divisor, rect_margin)
         self.chooses_batch = samples_per_gpu == "auto"
         """Whether `batch_size` is still to be chosen. Evaluation alone takes it as it is."""
         self.batch_size = samples_per_gpu if isinstance(samples_per_gpu, int) else BATCH_SIZE
@@ -132,8 +146,15 @@ class ImageData:
     def load(self, *roles: str) -> None:
         """Read and check `train`, and any of `val` and `test`, into `indexes` and `problems`."""
         parts = [source.for_training(roles, self.val_fraction, self.split_seed) for source in self.sources]
+        for part in parts if self.train.empty == "drop" else ():
+            index = part["train"].index
+            if (kept := index.keep_objects(~index.crowd).has_objects()).any() and not kept.all():
+                log.info(f"data.train.empty=drop leaves out {len(kept) - kept.sum()} images without objects.")
+                part["train"] = part["train"].keep(kept)
         splits = self._adopt(parts, strict=True)
-        if self.rect:
+        if self.training.turns:
+            self.sizing = self.sizing.turning(self.indexes["train"].sizes)
+        elif self.rect:
             self.sizing = replace(self.sizing, shapes=Shapes.of(self.indexes["train"].sizes, self.input_size))
         if (self.val_fraction, self.split_seed) != (VAL_FRACTION, 0) and not any(s.held_out for s in self.sources):
             log.warning("data.val_fraction and data.split_seed have no effect here: the data has its own val split.")
@@ -188,7 +209,7 @@ class ImageData:
         return self.framing.record() | {"pipeline": self.test_pipeline, "intensity_range": self.intensity_range}
 
     def example_inputs(self) -> dict[str, np.ndarray]:
-        return {"images": np.zeros((1, 3, self.test_size.height, self.test_size.width), np.uint8)}
+        return {"images": np.zeros((1, 3, *replace(self.framing, margin=0).canvas(self.test_size)[::-1]), np.uint8)}
 
     def largest_input_ratio(self) -> float:
         """The area of the largest training input, over that of `example_inputs`."""
@@ -217,7 +238,11 @@ class ImageData:
         # The cache resizes exactly as a letterbox does. Any other evaluation pipeline needs the source's pixels.
         first, *others = pipeline.steps.values() or [None]
         letterbox = first if type(first) is Letterbox and not others else None
-        fit = partial((letterbox or Letterbox()).fitted, frame=self.input_size if augmented else self.test_size)
+        framing = self.training if augmented else self.framing
+
+        def fit(size: Size) -> Size:
+            return (letterbox or Letterbox()).fitted(size, framing.frame(size))
+
         is_cached = cached and (augmented or letterbox)
         cache = open_cache(index, fit, self.intensity_range, self.cache) if is_cached else None
         return Samples(index, ignore, pipeline, seed, cache, self.intensity_range)
@@ -240,13 +265,16 @@ class ImageData:
             painter = Compiled(paint_batch, "the painter", dynamic=True) if compiled else paint_batch
         return Loader(samples, sampler, self.worker_count(process), process, painter)
 
-    def eval_loader(self, split: str, process: Process, cached: bool = False) -> "Loader":
+    def eval_loader(self, split: str, process: Process, cached: bool = False, view: View = View()) -> "Loader":
         """This rank's share of a split, never augmented. It is worth caching if it is read again and again."""
         from toolbox.data.loader import Loader
 
         samples = self.samples(split, cached=cached)
+        samples.pipeline = samples.pipeline.seen_in(view)
         sizes = list(map(samples.index.size, range(len(samples))))
-        draws = evaluation_batches(sizes, self.framing, self.batch_size, process.rank, process.world_size)
+        draws = evaluation_batches(
+            sizes, self.framing.scaled(view.scale), self.batch_size, process.rank, process.world_size
+        )
         return Loader(samples, draws, self.worker_count(process), process)
 
     def worker_count(self, process: Process) -> int:
@@ -297,9 +325,11 @@ def _as_list(value: Any) -> list[str]:
     return [] if value is None else [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]
 
 
-def _rounded(size: int | WidthAndHeight, divisor: int, key: str) -> Size:
-    asked = Size(size, size) if isinstance(size, int) else Size(size.width, size.height)
+def _framing(size: int | Sides, divisor: int, key: str) -> Framing:
+    if isinstance(size, Sides) and size.short and size.long:
+        return Framing(Size(size.long, size.short), True, divisor, turns=True)
+    asked = Size(size, size) if isinstance(size, int) else Size(size.width or 0, size.height or 0)
     used = Size(*(-(-side // divisor) * divisor for side in asked))
     if used != asked:
         log.warning(f"data.{key} {asked} is rounded up to {used}, a multiple of data.size_divisor ({divisor}).")
-    return used
+    return Framing(used, False, divisor)

@@ -1,14 +1,16 @@
 """A list of transforms, as a config gives it."""
 
+import copy
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
 from toolbox.console import log
 from toolbox.data.sample import Context, Sample, Transform
-from toolbox.data.transforms import Mosaic
+from toolbox.data.transforms import Mosaic, RandomFlip
 from toolbox.errors import UserError
 from toolbox.registry import PIPELINES, Part, config_path, each, under
+from toolbox.structures.detections import View
 
 PipelineSpec = Annotated[Any, Part(PIPELINES, many=True)]
 """A list of transforms, or a dict of named ones, which a child config can change one by one."""
@@ -24,6 +26,11 @@ class Pipeline:
             has_mosaic |= isinstance(step, Mosaic) and step.prob > 0
             if getattr(step, "mosaic_only", False) and not has_mosaic:
                 log.warning(f"{self.key}.{name} has no effect without a mosaic before it. Set its mosaic_only=False.")
+
+    def seen_in(self, view: View) -> "Pipeline":
+        other = copy.copy(self)
+        other.steps = {"mirror": RandomFlip(1), **self.steps} if view.mirrored else self.steps
+        return other
 
     def __call__(self, sample: Sample, context: Context) -> Sample:
         sample = self._run(len(self.steps), sample, context)

@@ -23,7 +23,7 @@ class Draw(NamedTuple):
     size: Size
     last_phase: bool
     frame: Size | None = None
-    """In evaluation, the test size."""
+    """What the image is fitted inside, if that is not `size`."""
 
 
 @dataclass
@@ -61,9 +61,9 @@ class TrainSampler:
         numbers = range(first, first + self.batch_size)
         images = [int(self.order(number // self.images)[number % self.images]) for number in numbers]
         rng = np.random.default_rng([self.seed, SIZE_STREAM, iteration // self.sizing.period])
-        size = self.sizing.size(rng, self.schedule.fraction(iteration), images)
+        size, frames = self.sizing.place(self.sizing.size(rng, self.schedule.fraction(iteration), images), images)
         last_phase = self.schedule.in_last_phase(iteration)
-        return [Draw(image, number, size, last_phase) for image, number in zip(images, numbers, strict=True)]
+        return [Draw(i, n, size, last_phase, frame) for i, n, frame in zip(images, numbers, frames, strict=True)]
 
     def _order(self, lap: int) -> np.ndarray:
         rng = np.random.default_rng([self.seed, ORDER_STREAM, lap])
@@ -87,7 +87,7 @@ def evaluation_batches(
 ) -> list[list[Draw]]:
     """One rank's share. Ranks take whole batches in turn, so each image has the same batch at any world size."""
     batches = [
-        [Draw(i, i, canvas, True, framing.size) for i in images[start : start + batch_size]]
+        [Draw(i, i, canvas, True, framing.frame(sizes[i])) for i in images[start : start + batch_size]]
         for canvas, images in framing.groups(sizes).items()
         for start in range(0, len(images), batch_size)
     ]

@@ -1,12 +1,14 @@
 """The input size of each training batch: drawn at random, growing over the run, and shaped like its images."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
 
+from toolbox.data.framing import Framing
 from toolbox.registry import Positive, PositiveInt
 from toolbox.structures.geometry import Size
 
@@ -30,9 +32,11 @@ class Multiscale:
         if self.low > self.high:
             raise ValueError(f"low ({self.low}) must not exceed high ({self.high}).")
 
-    def sizes(self, base: Size, divisor: int) -> list[Size]:
-        cells = max(base) / divisor
+    def sizes(self, base: Size, divisor: int, short_only: bool = False) -> list[Size]:
+        cells = (base.height if short_only else max(base)) / divisor
         steps = range(max(1, round(self.low * cells)), max(1, round(self.high * cells)) + 1)
+        if short_only:
+            return [Size(base.width, step * divisor) for step in steps]
         return [_scaled(base, step * divisor / max(base), divisor) for step in steps]
 
 
@@ -75,19 +79,41 @@ class Sizing:
     divisor: int = 32
     progressive: Progressive | None = None
     shapes: Shapes | None = None
+    sources: np.ndarray | None = None
+    """(N, 2) the images' sizes, if the `choices` are long and short sides."""
+
+    def turning(self, sources: np.ndarray) -> "Sizing":
+        """With batches that are all wide or all tall."""
+        return replace(self, sources=sources, shapes=Shapes(sources[:, 1] > sources[:, 0], np.ones((2, 2))))
 
     @property
     def varies(self) -> bool:
-        return bool(len(self.choices) > 1 or self.progressive or (self.shapes and np.ptp(self.shapes.kinds)))
+        return bool(
+            len(self.choices) > 1
+            or self.progressive
+            or self.sources is not None
+            or (self.shapes and np.ptp(self.shapes.kinds))
+        )
 
     def size(self, rng: np.random.Generator, fraction: float, images: list[int]) -> Size:
         size = self.choices[rng.integers(len(self.choices))]
         if self.progressive:
             size = _scaled(size, self.progressive.scale(fraction), self.divisor)
-        if self.shapes:
+        if self.shapes and self.sources is None:
             shares = self.shapes.extents[self.shapes.kinds[images]].max(axis=0)
             size = Size(*(self.divisor * math.ceil(side / self.divisor - 1e-6) for side in shares * size))
         return size
+
+    def place(self, size: Size, images: list[int]) -> tuple[Size, Sequence[Size | None]]:
+        """The batch's canvas, and the frame that each image is fitted inside, if that is another."""
+        if self.sources is None:
+            return size, [None] * len(images)
+        framing, sources = (
+            Framing(size, True, self.divisor, turns=True),
+            [Size(*self.sources[i].tolist()) for i in images],
+        )
+        canvases = [framing.canvas(source) for source in sources]
+        return Size(*map(max, zip(*canvases, strict=True))), [framing.frame(source) for source in sources]
 
     def describe(self) -> str:
         parts = [f"input {self.choices[0]}"]

@@ -76,7 +76,7 @@ def log_plan(runner: EpochBasedRunner) -> None:
     if runner.max_minutes and schedule.last_phase:
         lines.append(f"The last phase, without mosaic or MixUp, lasts {schedule.words(schedule.last_phase)}.")
     elif length := schedule.iters - schedule.last_phase_iter:
-        epoch = schedule.last_phase_epoch + 1
+        epoch = schedule.last_phase_iter // schedule.iters_per_epoch + 1
         lines.append(f"The last phase, without mosaic or MixUp, starts in epoch {epoch} and lasts {length} iterations.")
     lines += filter(None, (hook.describe(runner) for hook in runner.hooks if hasattr(hook, "describe")))
     log.info("Schedule:\n  " + "\n  ".join(lines))

@@ -12,8 +12,10 @@ from mmengine import dist
 from toolbox.config.settings import PredictSettings
 from toolbox.console import track
 from toolbox.evaluation.scoring import Scorer
+from toolbox.inference.augmenting import merge_views
 from toolbox.inference.detecting import Detect, Observer
-from toolbox.structures.detections import Detections
+from toolbox.structures.detections import Detections, View
+from toolbox.structures.process import Process
 
 _SAMPLE_BATCHES = 8
 
@@ -33,6 +35,14 @@ class Detection:
         for batch in track(batches, "Detecting", count):
             found.update(zip((meta.position for meta in batch.meta), detect(batch, observe), strict=True))
         return {image: item for part in dist.gather_object(found) or [] for image, item in part.items()}
+
+    def of_views(self, model: Any, data: Any, split: str, process: Process, views: list[View]) -> dict[int, Detections]:
+        """As `of_split`, with test-time augmentation if there are several `views`."""
+        loaders = (data.eval_loader(split, process, view=view) for view in views)
+        first, *others = (self.of_split(model, loader, len(loader)) for loader in loaders)
+        if not others:
+            return first
+        return {image: merge_views([found[image] for found in (first, *others)], self.settings) for image in first}
 
     def guess_seconds(self, model: Any, loader: Any, scorer: Scorer, deadline: float) -> float:
         """How long detecting and scoring a split will take: from its first batches, of which one only warms up."""

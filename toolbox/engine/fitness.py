@@ -31,7 +31,7 @@ class Fitness:
     def added_to(self, summary: Summary) -> Summary:
         return summary | {self.key: sum(weight * (summary[name] or 0) for name, weight in self.weights.items())}
 
-    def stalled_for(self, history: Sequence[Mapping[str, Any]]) -> int:
+    def stalled_for(self, history: Sequence[Mapping[str, Any]]) -> float:
         """The epochs from the first with the best score to the last that was evaluated."""
         scored = [row for row in history if self.key in row]
         return scored[-1]["epoch"] - max(scored, key=lambda row: row[self.key])["epoch"] if scored else 0

@@ -1,6 +1,7 @@
 """How the rate, or the momentum, moves over a run: a factor on its base value at each iteration."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from toolbox.console import log
@@ -76,6 +77,48 @@ class Cosine(Constant):
 
     def decayed(self, progress: float) -> float:
         return self.final_ratio + (1 - self.final_ratio) * (1 + math.cos(math.pi * progress)) / 2
+
+
+@POLICIES.register_module("poly")
+@dataclass(frozen=True)
+class Polynomial(Constant):
+    final_ratio: NonNegative = 0
+    power: Positive = 0.9
+
+    def decayed(self, progress: float) -> float:
+        return self.final_ratio + (1 - self.final_ratio) * (1 - progress) ** self.power
+
+
+@POLICIES.register_module("cyclic")
+@dataclass(frozen=True)
+class Cyclic(Constant):
+    """Falls to `final_ratio` and climbs back, along straight lines. The last of the `cycles` ends at its lowest."""
+
+    final_ratio: NonNegative = 0.1
+    cycles: PositiveInt = 3
+
+    def decayed(self, progress: float) -> float:
+        return self.final_ratio + (1 - self.final_ratio) * abs(progress * (2 * self.cycles - 1) % 2 - 1)
+
+
+@POLICIES.register_module("step")
+@dataclass(frozen=True)
+class Step(Constant):
+    """Is multiplied by `gamma` at each of the `steps`, which count from the start of the run."""
+
+    steps: Sequence[Span] = (2 / 3, 8 / 9)
+    gamma: Positive = 0.1
+
+    def _shape(self, iteration: int, schedule: Schedule) -> float:
+        taken = sum(iteration >= schedule.opening(step)[1] for step in self.steps)
+        return super()._shape(iteration, schedule) * self.gamma**taken
+
+    def describe(self, schedule: Schedule) -> str:
+        late = [step for step in self.steps if step >= max(1, schedule.length)]
+        if late:
+            log.warning(f"The run ends before the step at {late[0]:g}. A step below 1 is a fraction of the run.")
+        when = " and ".join(map(schedule.words, self.steps))
+        return f"{super().describe(schedule)}, but is multiplied by {self.gamma:g} after {when}"
 
 
 @POLICIES.register_module("yoloxwarmcos")

@@ -11,12 +11,13 @@ from toolbox.engine.work_dir import ROOT, WorkDir
 from toolbox.errors import UserError, listing
 from toolbox.files import claim_numbered, copy_whole, make_dir
 from toolbox.structures.index import Index
+from toolbox.structures.schedule import UNITS
 
 _LENGTHS = tuple(f"runner.{key}" for key in LENGTH_KEYS)
 _INCIDENTAL = (
     *(*_LENGTHS, "data.workers_per_gpu", "data.cache", "data.painter", "data.test", "evaluation", "checkpoint_config"),
     *("log_config", "log_level", "dist_params", "compile", "deterministic", "workflow", "plugin_dir"),
-    *("report", "reserve_memory"),
+    *("report", "reserve_memory", "tta"),
 )
 """Settings that may change without making a run another experiment."""
 _SCORING = ("data.root", "data.format", "data.val", "data.val_fraction", "data.split_seed", "data.labelled_classes")
@@ -83,7 +84,7 @@ def _chosen_file(choice: str, run: WorkDir | None, name: str) -> Path:
         raise UserError(f"There is no run of {name} in {ROOT} to resume. Name its folder with --work-dir.")
     if int(choice) not in run.epochs():
         raise UserError(
-            f"{run.path} has no checkpoint of epoch {choice}. It has those of: {listing(run.epochs(), 20) or 'none'}."
+            f"{run.path} has no checkpoint of epoch or iteration {choice}. It has those of: {listing(run.epochs(), 20) or 'none'}."
         )
     return run.epoch(int(choice))
 
@@ -123,7 +124,7 @@ def load_resumable(file: Path, cfg: Config, train: Index, processes: int) -> Che
             + listing((changes[key] for key in fatal), 12, "\n  ")
             + "\nRestore them (the run's config.py has them all), or start a new run in another --work-dir."
         )
-    log.info(f"Resuming from {file}, after epoch {checkpoint.meta['epoch']}")
+    log.info(f"Resuming from {file}, after {UNITS[checkpoint.meta.get('unit', 'epoch')]} {checkpoint.meta['epoch']}")
     if changes:
         log.info("Settings that have changed:\n  " + "\n  ".join(changes.values()))
     if changes.keys() & _LENGTHS:

@@ -26,12 +26,16 @@ from toolbox.models.freezing import start_training
 from toolbox.registry import RUNNERS, PositiveInt
 from toolbox.structures.batch import Batch, Progress, Targets
 from toolbox.structures.process import Process
-from toolbox.structures.schedule import Schedule, Span, TimedSchedule, epochs_for
+from toolbox.structures.schedule import UNITS, IterSchedule, Schedule, Span, TimedSchedule, epochs_for
 
 
+@RUNNERS.register_module("IterBasedRunner")
 @RUNNERS.register_module()
 class EpochBasedRunner:
-    """The length is `max_epochs`, which "auto" takes from the number of images, or else `max_minutes`.
+    """The length is `max_epochs`, which "auto" takes from the number of images; or `max_iters`; or `max_minutes`.
+
+    With `max_iters` it is the IterBasedRunner: intervals and the workflow count iterations. One class has both names,
+    so that a child config can change the length alone.
 
     `last_phase` is the end of the run in which mosaic stops, L1 starts and every epoch is evaluated.
     """
@@ -45,13 +49,14 @@ class EpochBasedRunner:
         step: TrainStep,
         optimizer: torch.optim.Optimizer,
         max_epochs: PositiveInt | Literal["auto"] | None = None,
+        max_iters: PositiveInt | None = None,
         max_minutes: Annotated[float, Meta(gt=0, le=10**6)] | None = None,
         last_phase: Span = 0,
     ) -> None:
         if not any(mode == "train" for mode, _ in cfg.workflow):
             raise UserError("workflow has no 'train' entry. Add ('train', 1), or only evaluate with `detbox test`.")
-        if (max_epochs is None) == (max_minutes is None):
-            raise UserError("The run needs one length. Set either runner.max_epochs or runner.max_minutes.")
+        if (max_epochs, max_iters, max_minutes).count(None) != 2:
+            raise UserError("The run needs one length. Set runner.max_epochs, runner.max_iters or runner.max_minutes.")
         self.cfg, self.process, self.data = cfg, process, data
         self.model, self.step, self.optimizer = model, step, optimizer
         self.eval_model = model
@@ -59,6 +64,13 @@ class EpochBasedRunner:
         self.max_minutes, length = max_minutes, data.iters_per_epoch(process.world_size)
         epochs = epochs_for(len(data.indexes["train"])) if max_epochs == "auto" else max_epochs
         self.schedule = Schedule(epochs, length, last_phase) if epochs else TimedSchedule(length, last_phase)
+        if max_iters:
+            self.schedule = IterSchedule(max_iters, length, last_phase)
+        period, vals = _val_places(cfg.workflow)
+        for offset, _ in vals:
+            self.schedule.pause_every(period, offset)
+        self.done = 0
+        """The schedule's units, epochs or iterations, that were done when this epoch began."""
         self.epoch = self.iter = 0
         """Counted from 0, and raised after the hooks of an epoch or iteration have run."""
         self.history: list[dict[str, Any]] = []
@@ -94,7 +106,16 @@ class EpochBasedRunner:
 
     @property
     def is_last_epoch(self) -> bool:
-        return self.is_stopping or self.epoch + 1 >= self.max_epochs
+        return self.is_stopping or self.reached >= self.schedule.length
+
+    @property
+    def reached(self) -> int:
+        """What `done` will be once this epoch has ended."""
+        return self.schedule.after(self.done)
+
+    @property
+    def epoch_length(self) -> int:
+        return self.schedule.epoch_length(self.done)
 
     @property
     def metrics(self) -> dict[str, Any] | None:
@@ -171,10 +192,10 @@ class EpochBasedRunner:
         try:
             self.call_hook("before_run")
             self.call_hook("before_train")
-            for mode in phases(self.cfg.workflow, self.epoch, self.schedule):
+            for mode, batches in phases(self.cfg.workflow, self.done, self.schedule):
                 if mode == "train" and self.is_stopping:
                     break
-                self.train_epoch() if mode == "train" else self.val_epoch()
+                self.train_epoch() if mode == "train" else self.val_epoch(batches)
             self.call_hook("after_train")
             self.call_hook("after_run")
         finally:
@@ -183,26 +204,29 @@ class EpochBasedRunner:
     def train_epoch(self) -> None:
         start_training(self.model)
         self.scores = None
-        self.history.append({"epoch": self.epoch + 1, "seconds": 0.0})
+        place: dict[str, float] = {"epoch": self.reached}
+        if self.schedule.unit == "iter":
+            place = {"epoch": round(self.reached / self.schedule.iters_per_epoch, 4), "iter": self.reached}
+        self.history.append(place | {"seconds": 0.0})
         self.call_hook("before_train_epoch")
         position = 0
-        while position < self.schedule.epoch_length(self.epoch):
+        while position < self.epoch_length:
             asked = time.perf_counter()
             batch = next(self.batches).to(self.process.device)
             self.data_seconds = time.perf_counter() - asked
             self.progress.fraction.fill_(self.schedule.fraction(self.iter))
             self.progress.last_phase.fill_(self.schedule.in_last_phase(self.iter))
             self.call_hook("before_train_iter", batch_idx=position, data_batch=batch)
-            losses = self.step(batch, self.progress, self.optimizer, position, self.schedule.epoch_length(self.epoch))
+            losses = self.step(batch, self.progress, self.optimizer, position, self.epoch_length)
             self.call_hook("after_train_iter", batch_idx=position, data_batch=batch, outputs=losses)
             self.iter += 1
             position += 1
         self.call_hook("after_train_epoch")
-        self.epoch += 1
+        self.epoch, self.done = self.epoch + 1, self.reached
 
     @torch.no_grad()
-    def val_epoch(self) -> None:
-        """The losses of the live weights on the val split. Neither they nor any statistic changes."""
+    def val_epoch(self, batches: int | None = None) -> None:
+        """The losses of the live weights on the val split, or its first `batches`. Neither they nor any statistic changes."""
         began = time.perf_counter()
         self.model.eval()
         self.call_hook("before_val")
@@ -210,7 +234,10 @@ class EpochBasedRunner:
         last = max(0, self.iter - 1)
         progress = Progress.at(self.schedule.fraction(last), self.schedule.in_last_phase(last), self.process.device)
         means = RunningMeans()
-        for position, batch in enumerate(track(self.val_dataloader, "Validating", len(self.val_dataloader))):
+        count = min(batches or math.inf, len(self.val_dataloader))
+        for position, batch in enumerate(
+            track(itertools.islice(self.val_dataloader, batches), "Validating", int(count))
+        ):
             batch = batch.to(self.process.device)
             self.call_hook("before_val_iter", batch_idx=position, data_batch=batch)
             losses = self.step.objective(batch.inputs, batch.targets, progress)
@@ -224,6 +251,8 @@ class EpochBasedRunner:
         """What resuming after this epoch needs. Every rank must call it, in `after_train_epoch`."""
         state = {
             "epoch": self.epoch + 1,
+            "unit": self.schedule.unit,
+            "done": self.reached,
             "model": self.model.state_dict(),
             "optimizer": self.optimizer.state_dict()["state"],
             "parameters": self._parameter_names(),
@@ -238,8 +267,10 @@ class EpochBasedRunner:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Settings such as the rate come from the present config, and only what was learnt from `state`."""
-        self.epoch, self.history = state["epoch"], state["history"]
-        self.iter = self.epoch * self.schedule.iters_per_epoch
+        if (unit := state.get("unit", "epoch")) != self.schedule.unit:
+            raise UserError(f"The run counts {UNITS[unit]}s, and must go on doing so. Set runner.max_{unit}s.")
+        self.epoch, self.done, self.history = state["epoch"], state.get("done", state["epoch"]), state["history"]
+        self.iter = self.done * self.schedule.unit_iters
         self.began -= self.history[-1]["seconds"]
         self.model.load_state_dict(state["model"])
         by_name = {state["parameters"][number]: value for number, value in state["optimizer"].items()}
@@ -267,12 +298,26 @@ class EpochBasedRunner:
                 yield f"{kind}.{kinds[:position].count(kind)}", hook
 
 
-def phases(workflow: Sequence[Sequence[Any]], start: int, schedule: Schedule) -> Iterator[str]:
-    """The modes left to run once `start` epochs are done, up to the validation that follows the last epoch."""
-    done = 0
-    for mode in itertools.cycle(mode for mode, count in workflow for _ in range(count)):
-        if done >= schedule.epochs and mode == "train":
+def phases(workflow: Sequence[Sequence[Any]], done: int, schedule: Schedule) -> Iterator[tuple[str, int | None]]:
+    """The modes left to run once `done` units are, up to the validation that follows the last epoch.
+
+    Where iterations are counted, a validation comes with its number of batches.
+    """
+    period, vals = _val_places(workflow)
+    while True:
+        for offset, count in vals:
+            if done >= offset and (done - offset) % period == 0:
+                yield from [("val", count)] if schedule.unit == "iter" else [("val", None)] * count
+        if done >= schedule.length:
             return
-        if done >= start:
-            yield mode
-        done += mode == "train"
+        yield "train", None
+        done = schedule.after(done)
+
+
+def _val_places(workflow: Sequence[Sequence[Any]]) -> tuple[int, list[tuple[int, int]]]:
+    """The units of training in one round of the workflow; and for each validation, those before it and its count."""
+    done, vals = 0, []
+    for mode, count in workflow:
+        done += count * (mode == "train")
+        vals += [(done, count)] * (mode == "val")
+    return done, sorted(vals, reverse=True, key=lambda val: val[0])

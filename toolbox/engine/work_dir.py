@@ -55,12 +55,15 @@ class WorkDir:
         return self.weights / "best.pt"
 
     def epoch(self, number: int) -> Path:
-        return self.weights / f"epoch{number}.pt"
+        return self._numbered()[number]
 
     def epochs(self) -> list[int]:
-        """The numbers of the epochs that have a checkpoint of their own."""
-        matches = (re.fullmatch(r"epoch(\d+)\.pt", file.name) for file in self.weights.glob("epoch*.pt"))
-        return sorted(int(match[1]) for match in matches if match)
+        """The numbers of the epochs, or in a run that counts those the iterations, that have a checkpoint."""
+        return sorted(self._numbered())
+
+    def _numbered(self) -> dict[int, Path]:
+        matches = ((re.fullmatch(r"(?:epoch|iter)(\d+)\.pt", file.name), file) for file in self.weights.glob("*.pt"))
+        return {int(match[1]): file for match, file in matches if match}
 
     def require_free(self) -> None:
         if taken := next((name for name in _RUN_FILES if (self.path / name).exists()), None):

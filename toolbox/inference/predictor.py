@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from toolbox.checkpoint import load_checkpoint
 from toolbox.config.plugins import import_plugins, import_shipped
-from toolbox.config.settings import PredictSettings
+from toolbox.config.settings import Augmenting, PredictSettings
 from toolbox.data.framing import Framing
 from toolbox.data.images import read_image
 from toolbox.data.loader import collate
@@ -19,11 +19,12 @@ from toolbox.data.pipeline import Pipeline
 from toolbox.data.sample import Context, Sample
 from toolbox.errors import UserError
 from toolbox.hardware import choose_device
+from toolbox.inference.augmenting import merge_views
 from toolbox.inference.detecting import Detect
 from toolbox.models.weights import restore_model
 from toolbox.registry import construct
 from toolbox.structures.batch import Batch
-from toolbox.structures.detections import Detections
+from toolbox.structures.detections import Detections, View
 from toolbox.structures.geometry import Size
 from toolbox.structures.plan import Pixels
 
@@ -52,10 +53,12 @@ class Predictor:
         device: str | None = None,
         batch_size: int = 8,
         plugin_dir: str | Path | Sequence[str | Path] | None = None,
+        tta: bool = False,
     ) -> None:
         """`checkpoint` is a path or URL. `plugin_dir` names the plugins that its model needs.
 
-        Without `score_thr`, each class has the threshold that gave its best F1 in validation.
+        Without `score_thr`, each class has the threshold that gave its best F1 in validation. With `tta`, each
+        image is seen in the views of its run's config.
         """
         import_plugins(plugin_dir)
         saved = load_checkpoint(checkpoint)
@@ -65,7 +68,10 @@ class Predictor:
         self.intensity_range = saved.preprocessing.get("intensity_range")
         self.pipeline = Pipeline(saved.preprocessing["pipeline"])
         self.thresholds = saved.score_thresholds(score_thr)
-        settings = construct(PredictSettings, saved.test_cfg | {"score_thr": min(self.thresholds)})
+        self.views = construct(Augmenting, saved.meta.get("config", {}).get("tta", {})).views() if tta else [View()]
+        # A view's vote counts even when it is below the threshold.
+        lowest = min(*self.thresholds, saved.test_cfg["score_thr"] if tta else 1)
+        settings = construct(PredictSettings, saved.test_cfg | {"score_thr": lowest})
         self.detect = Detect(restore_model(saved, checkpoint), settings, choose_device(device), "fp32")
 
     def __call__(self, images: Picture | Iterable[Picture], bgr: bool = False) -> list[Prediction]:
@@ -89,21 +95,28 @@ class Predictor:
                 names, ids = ([table[label] for label in found.labels] for table in (self.classes, self.class_ids))
                 yield Prediction(found.boxes, found.scores, found.labels, names, ids, file), pixels  # type: ignore[arg-type]
 
-    def batch(self, pictures: Sequence[np.ndarray], canvas: Size) -> Batch:
+    def batch(self, pictures: Sequence[np.ndarray], canvas: Size, view: View = View()) -> Batch:
         """The model's input, for BGR pixels that `framing` gives the same `canvas`."""
-        return collate([self._prepare(pixels, canvas) for pixels in pictures])
+        framing, pipeline = self.framing.scaled(view.scale), self.pipeline.seen_in(view)
+
+        def prepare(source: Pixels) -> Sample:
+            context = Context(
+                canvas, np.random.default_rng(0), True, lambda _: Sample.of(source), framing.frame(source.size)
+            )
+            return pipeline(Sample.of(source), context)
+
+        return collate([prepare(Pixels(pixels)) for pixels in pictures])
 
     def _detect(self, pictures: list[np.ndarray]) -> Iterator[Detections]:
-        found: dict[int, Detections] = {}
-        for canvas, rows in self.framing.groups([Pixels(pixels).size for pixels in pictures]).items():
-            found.update(zip(rows, self.detect(self.batch([pictures[row] for row in rows], canvas)), strict=True))
-        return (found[row].passing(self.thresholds) for row in range(len(pictures)))
-
-    def _prepare(self, pixels: np.ndarray, canvas: Size) -> Sample:
-        context = Context(
-            canvas, np.random.default_rng(0), True, lambda _: Sample.of(Pixels(pixels)), self.framing.size
-        )
-        return self.pipeline(Sample.of(Pixels(pixels)), context)
+        found: list[list[Detections]] = [[] for _ in pictures]
+        for view in self.views:
+            for canvas, rows in self.framing.scaled(view.scale).groups(Pixels(p).size for p in pictures).items():
+                for row, own in zip(
+                    rows, self.detect(self.batch([pictures[i] for i in rows], canvas, view)), strict=True
+                ):
+                    found[row].append(own)
+        merged = (merge_views(views, self.detect.settings) if len(views) > 1 else views[0] for views in found)
+        return (detections.passing(self.thresholds) for detections in merged)
 
 
 def _pixels(picture: np.ndarray | Image.Image, bgr: bool) -> np.ndarray:

@@ -1,7 +1,18 @@
 """Detectors and their parts. Importing this package registers them."""
 
-from toolbox.models import one_stage, yolov5, yolox
-from toolbox.models.backbones import csp_darknet
-from toolbox.models.necks import pafpn
+from toolbox.models import detectron2, faster_rcnn, one_stage, retinanet, yolov5, yolox
+from toolbox.models.backbones import csp_darknet, timm_backbone
+from toolbox.models.necks import fpn, pafpn
 
-__all__ = ["csp_darknet", "one_stage", "pafpn", "yolov5", "yolox"]
+__all__ = [
+    "csp_darknet",
+    "detectron2",
+    "faster_rcnn",
+    "fpn",
+    "one_stage",
+    "pafpn",
+    "retinanet",
+    "timm_backbone",
+    "yolov5",
+    "yolox",
+]

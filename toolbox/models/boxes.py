@@ -8,6 +8,13 @@ from torch import Tensor, nn
 from toolbox.registry import MODELS, NonNegative, Positive
 
 _EPSILON = 1e-7
+UNIT_BOX = (0.0, 0.0, 1.0, 1.0)
+
+
+def clipped(boxes: Tensor, feature: Tensor, stride: int) -> Tensor:
+    """To the input that the (B, D, H, W) `feature` covers."""
+    x, y = (boxes[..., axis::2].clamp(0, feature.shape[3 - axis] * stride) for axis in (0, 1))
+    return torch.stack([x, y], dim=-1).flatten(-2)
 
 
 def iou(first: Tensor, second: Tensor) -> Tensor:

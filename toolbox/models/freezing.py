@@ -24,6 +24,11 @@ def freeze(model: Any, patterns: str | Sequence[str]) -> None:
         raise UserError("freeze leaves nothing to learn. Name fewer parts.")
 
 
+def freeze_norms(model: Any) -> None:
+    for norm in batch_norms(model).values():
+        norm.requires_grad_(False)
+
+
 def start_training(model: Any) -> Any:
     """`model.train()`, but a BatchNorm that does not learn also keeps its statistics."""
     for norm in batch_norms(model.train()).values():

@@ -1,108 +1,22 @@
 """A one-stage detector: any backbone, neck and head."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from toolbox.errors import UserError
-from toolbox.models.layers.blocks import Activation, Blocks
-from toolbox.models.layers.folding import batch_norms
-from toolbox.models.suppression import suppress
-from toolbox.registry import MODELS, Part, Positive, Spec, config_path
+from toolbox.models.detector import Detector
+from toolbox.registry import MODELS
 from toolbox.structures.batch import Progress, Targets
-from toolbox.structures.detections import Detections
 
 
 @MODELS.register_module()
-class OneStageDetector(nn.Module):
-    """`depth`, `width`, `depthwise` and `activation` reach each part that takes `blocks`.
-
-    The backbone sees (pixels - `mean`) / `std`, in BGR order unless `rgb`. With `norm_eval`, training leaves
-    BatchNorm's statistics as they were loaded; "auto" does so if the optimizer is Muon.
-    """
-
-    def __init__(
-        self,
-        backbone: Annotated[Spec, Part(MODELS)],
-        head: Annotated[Spec, Part(MODELS)],
-        num_classes: int,
-        neck: Annotated[Spec | None, Part(MODELS)] = None,
-        depth: Positive = 1.0,
-        width: Positive = 1.0,
-        depthwise: bool = False,
-        activation: Activation = "SiLU",
-        rgb: bool = False,
-        mean: tuple[float, float, float] = (0, 0, 0),
-        std: tuple[Positive, Positive, Positive] = (1, 1, 1),
-        norm_eval: bool | Literal["auto"] = False,
-    ) -> None:
-        super().__init__()
-        blocks = Blocks(depth, width, depthwise, activation)
-        self.backbone = MODELS.build(backbone, "backbone", blocks=blocks)
-        levels: dict[str, Any] = {
-            "in_channels": _stated(self.backbone, "backbone", "out_channels"),
-            "strides": _stated(self.backbone, "backbone", "out_strides"),
-        }
-        self.neck = MODELS.build(neck, "neck", blocks=blocks, **levels) if neck else nn.Identity()
-        if neck:
-            levels["in_channels"] = _stated(self.neck, "neck", "out_channels")
-            levels["strides"] = getattr(self.neck, "out_strides", levels["strides"])
-        self.head = MODELS.build(head, "head", blocks=blocks, num_classes=num_classes, **levels)
-        self.rgb, self.norm_eval = rgb, norm_eval
-        self.normalises = any(mean) or set(std) != {1}
-        self.mean: Tensor
-        self.std: Tensor
-        for name, values in (("mean", mean), ("std", std)):
-            self.register_buffer(name, torch.tensor(values).float().view(3, 1, 1), persistent=False)
-
-    def train(self, mode: bool = True) -> "OneStageDetector":
-        super().train(mode)
-        if self.norm_eval:
-            for norm in batch_norms(self).values():
-                norm.eval()
-        return self
-
+class OneStageDetector(Detector):
     def forward(self, images: Tensor) -> Any:
         """images: (B, 3, H, W) uint8 BGR. Returns the head's raw tensors."""
-        x = (images.flip(1) if self.rgb else images).to(self.mean.dtype)
-        if self.normalises:
-            x = (x - self.mean) / self.std
-        return self.head(self.neck(self.backbone(x)))
+        return self.head(self.features(images))
 
     def loss(self, raw: Any, targets: Targets, progress: Progress) -> dict[str, Tensor]:
-        """Named scalars, whose sum is minimised."""
         return self.head.loss(raw, targets, progress)
 
     def decode(self, raw: Any) -> tuple[Tensor, Tensor]:
-        """Boxes (B, A, 4), xyxy input pixels, and scores (B, A, C), before NMS."""
         return self.head.decode(raw)
-
-    def predict(
-        self, raw: Any, score_thr: float, nms_iou: float, max_per_img: int | None, multi_label: bool = False
-    ) -> list[Detections]:
-        """Each image's detections, best first, in input pixels."""
-        return list(suppress(*self.decode(raw), score_thr, nms_iou, max_per_img, multi_label))
-
-    def adapt_sizes(self, sides: np.ndarray, seed: int) -> None:
-        """Before a new run, let the head see the training boxes' (N, 2) widths and heights in input pixels."""
-        if hasattr(self.head, "adapt_sizes"):
-            self.head.adapt_sizes(sides, seed)
-
-    def adapt_classes(self, weights: Mapping[str, Tensor], rows: Tensor) -> dict[str, Tensor]:
-        """Class layers for this model, made from `weights` that were trained on other classes.
-
-        rows: (C,) each class's position among the old ones, or -1.
-        """
-        if not hasattr(self.head, "adapt_classes"):
-            return {}
-        old = {key.removeprefix("head."): value for key, value in weights.items() if key.startswith("head.")}
-        return {f"head.{key}": value for key, value in self.head.adapt_classes(old, rows).items()}
-
-
-def _stated(part: nn.Module, key: str, attribute: str) -> tuple[int, ...]:
-    if not hasattr(part, attribute):
-        raise UserError(f"{config_path(key)}: {type(part).__name__} must state `{attribute}`, one for each output.")
-    return tuple(getattr(part, attribute))

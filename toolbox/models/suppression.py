@@ -15,8 +15,8 @@ _MOST_CANDIDATES = 30_000
 def suppress(
     boxes: Tensor, scores: Tensor, score_thr: float, nms_iou: float, max_per_img: int | None, multi_label: bool = False
 ) -> Iterator[Detections]:
-    """boxes: (B, A, 4), scores: (B, A, C). A box offers its best class, or with `multi_label` all that pass."""
-    passing = (scores.amax(dim=2) >= score_thr) & boxes.isfinite().all(dim=2)
+    """boxes: (B, A, 4) or (B, A, C, 4), scores: (B, A, C). Each offers its best class, or with `multi_label` all."""
+    passing = (scores.amax(dim=2) >= score_thr) & boxes.isfinite().flatten(2).all(dim=2)
     for image_boxes, image_scores, mask in zip(boxes, scores, passing, strict=True):
         rows = mask.nonzero()[:, 0]
         if multi_label:
@@ -26,7 +26,7 @@ def suppress(
             rows, labels = rows[among[order]], labels[order]
         else:
             best, labels = image_scores[rows].max(dim=1)
-        image_boxes = image_boxes[rows]
+        image_boxes = image_boxes[rows] if boxes.ndim == 3 else image_boxes[rows, labels]
         kept = _survivors(image_boxes, best, labels, nms_iou, max_per_img)
         found = torch.column_stack([image_boxes, best, labels])[kept].cpu().numpy()  # one copy from the device
         yield Detections(found[:, :4], found[:, 4], found[:, 5].astype("int64"))

@@ -18,6 +18,8 @@ _LEAST_SHARE = 0.05
 
 def restore_model(checkpoint: Checkpoint, name: object, spec: Spec | None = None) -> Any:
     """The model of `checkpoint`, or the one that `spec` describes, with every weight in place."""
+    if not checkpoint.classes:
+        raise UserError(f"{name} holds only a backbone, which detects nothing. Train from it with --load-from.")
     model = MODELS.build(spec or checkpoint.model, "model", num_classes=len(checkpoint.classes))
     own = {key: value.shape for key, value in model.state_dict().items()}
     given = {key: value.shape for key, value in checkpoint.weights.items()}
@@ -30,14 +32,24 @@ def restore_model(checkpoint: Checkpoint, name: object, spec: Spec | None = None
     return model.eval()
 
 
+def load_backbone(model: Any) -> set[str]:
+    """Give a backbone its own pretrained weights, if it has any. Returns their keys."""
+    load = getattr(getattr(model, "backbone", None), "load_pretrained", None)
+    return {key for key in model.state_dict() if key.startswith("backbone.")} if load and load() else set()
+
+
 def load_for_fine_tuning(model: Any, classes: Sequence[str], checkpoint: Checkpoint, name: object) -> None:
     """Load what fits, matching classes by name, and report the rest."""
-    own = model.state_dict()
+    own, pretrained = model.state_dict(), set()
     rows = torch.from_numpy(label_table(classes, checkpoint.classes))
     same_classes = list(classes) == checkpoint.classes
     adapted = {} if same_classes else model.adapt_classes(checkpoint.weights, rows)
     offered = checkpoint.weights | adapted
     fitting = {key: value for key, value in offered.items() if key in own and own[key].shape == value.shape}
+    if any(key.startswith("backbone.") and key not in fitting for key in own) and (pretrained := load_backbone(model)):
+        log.info(f"The backbone is not that of {name}, so only the other parts are taken from there.")
+        parts = ({k: v for k, v in part.items() if not k.startswith("backbone.")} for part in (own, offered, fitting))
+        own, offered, fitting = parts
     share = sum(map(torch.numel, fitting.values())) / sum(map(torch.numel, own.values()))
     if share < _LEAST_SHARE:
         raise UserError(
@@ -65,14 +77,17 @@ def load_for_fine_tuning(model: Any, classes: Sequence[str], checkpoint: Checkpo
         ([key for key in offered if key not in own], "of the file have no place in the model, and were skipped"),
     ):
         if keys:
-            log.warning(f"{len(keys)} tensors {fate}: {_parts(keys)}")
+            report = log.warning if checkpoint.classes else log.info  # a backbone's file has nothing else
+            report(f"{len(keys)} tensors {fate}: {_parts(keys)}")
             log.info("\n".join(keys), extra=FILE_ONLY)
-    check_frozen(model, fitting)
+    check_frozen(model, {*fitting, *pretrained})
 
 
 def check_frozen(model: Any, loaded: Collection[str] = ()) -> None:
     """Layers that are frozen but were given no weights would stay random for the whole run."""
-    if getattr(model, "norm_eval", False) and any(f"{name}.running_var" not in loaded for name in batch_norms(model)):
+    # Statistics are of no use without the weights that they were measured on.
+    units = tuple(f"{name.rpartition('.')[0]}." for name in batch_norms(model))
+    if getattr(model, "norm_eval", False) and any(k.startswith(units) and k not in loaded for k in model.state_dict()):
         model.norm_eval = False
         log.warning(
             "model.norm_eval has no effect here: load_from does not give every BatchNorm its statistics. Random "

@@ -36,6 +36,14 @@ class Detections:
 
 
 @dataclass(frozen=True)
+class View:
+    """One way to show an image to a model: at a multiple of the test size, and perhaps mirrored."""
+
+    scale: float = 1
+    mirrored: bool = False
+
+
+@dataclass(frozen=True)
 class ImageMeta:
     position: int
     """The image's place in its split."""

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import msgspec
 
 Span = Annotated[float, msgspec.Meta(ge=0)]
 """A stretch of a run. Below 1 it is a fraction of the run, and follows its length. From 1 up it is a count."""
+UNITS = {"epoch": "epoch", "iter": "iteration"}
+"""What a run may count: as keys and files abbreviate it, and in full."""
 
 
 def epochs_for(images: int) -> int:
@@ -22,11 +24,36 @@ class Schedule:
     last_phase: Span = 0
     """The end of the run, in which heavy augmentation stops."""
 
+    unit: ClassVar[str] = "epoch"
+    """What counts count, and what a run's place is given in."""
+
     def __post_init__(self) -> None:
         self.iters = self.most_iters = self.epochs * self.iters_per_epoch
         self.origin = 0.0
         """Fractions of the run are measured from here to `iters`."""
         self.last_phase_iter = self._start_of_last_phase()
+
+    @property
+    def length(self) -> int:
+        """In units."""
+        return self.epochs
+
+    @property
+    def unit_iters(self) -> int:
+        return self.iters_per_epoch
+
+    def period(self, span: Span | None) -> int:
+        """`span` in whole units. None is one pass over the data."""
+        if span is None:
+            return self.iters_per_epoch // self.unit_iters
+        return max(1, round(span * self.length if span < 1 else span))
+
+    def pause_every(self, period: int, offset: int = 0) -> None:
+        """Have an epoch end whenever so many units are done."""
+
+    def after(self, done: int) -> int:
+        """The units that are done when the epoch that begins at `done` ends."""
+        return done + 1
 
     @property
     def last_phase_epoch(self) -> int:
@@ -41,10 +68,10 @@ class Schedule:
         return (iteration - self.origin) / (self.iters - self.origin)
 
     def iters_in(self, span: Span) -> int:
-        """`span`, a fraction of the run or a count of epochs, in iterations."""
+        """`span`, a fraction of the run or a count of units, in iterations."""
         if 0 < span < 1:
             return max(1, round(span * (self.iters - self.origin)))
-        return round(span * self.iters_per_epoch)
+        return round(span * self.unit_iters)
 
     def opening(self, span: Span) -> tuple[float, float]:
         """The iterations at which the first `span` of the run begins and ends."""
@@ -57,8 +84,9 @@ class Schedule:
     def describe(self) -> str:
         return f"{self.epochs} epochs of {self.iters_per_epoch} iterations"
 
-    def epoch_length(self, epoch: int) -> int:
-        return min(self.iters_per_epoch, self.iters - epoch * self.iters_per_epoch)
+    def epoch_length(self, done: int) -> int:
+        """The iterations of the epoch that begins once `done` units are."""
+        return min(self.after(done) * self.unit_iters, self.iters) - done * self.unit_iters
 
     def _start_of_last_phase(self) -> int:
         """With an epoch, unless the phase is shorter than one. A fraction is never the whole run."""
@@ -69,6 +97,40 @@ class Schedule:
             round(epochs) * self.iters_per_epoch if 1 <= epochs < self.epochs - 0.5 else self.iters_in(self.last_phase)
         )
         return max(1, self.iters - length)
+
+
+class IterSchedule(Schedule):
+    """A run that counts iterations. What hooks see as an epoch is a stretch between two pauses."""
+
+    unit = "iter"
+
+    def __init__(self, iters: int, iters_per_epoch: int, last_phase: Span) -> None:
+        super().__init__(-(-iters // iters_per_epoch), iters_per_epoch, last_phase)
+        self.iters = self.most_iters = iters
+        self.last_phase_iter = max(0, iters - self.iters_in(last_phase))
+        self.pauses: list[tuple[int, int]] = []
+
+    @property
+    def length(self) -> int:
+        return self.iters
+
+    @property
+    def unit_iters(self) -> int:
+        return 1
+
+    @property
+    def last_phase_epoch(self) -> int:
+        """The last phase brings no pause of its own."""
+        return self.iters
+
+    def pause_every(self, period: int, offset: int = 0) -> None:
+        self.pauses.append((period, offset))
+
+    def after(self, done: int) -> int:
+        return min([self.iters, *(done + period - (done - offset) % period for period, offset in self.pauses)])
+
+    def describe(self) -> str:
+        return f"{self.iters} iterations, which is {self.iters / self.iters_per_epoch:.3g} passes over the data"
 
 
 class TimedSchedule(Schedule):

@@ -1,7 +1,7 @@
 """The built-in transforms. None of them touches a pixel: they only add to a sample's plan."""
 
 from toolbox.data.transforms.colour import RandomHSV, RandomHSVGain
-from toolbox.data.transforms.geometric import DropSmallBoxes, Letterbox, RandomAffine, RandomFlip
+from toolbox.data.transforms.geometric import DropSmallBoxes, Letterbox, RandomAffine, RandomFlip, Resize
 from toolbox.data.transforms.mixing import MixUp, Mosaic, MosaicMixUp
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "RandomFlip",
     "RandomHSV",
     "RandomHSVGain",
+    "Resize",
 ]

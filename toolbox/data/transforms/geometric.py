@@ -1,14 +1,16 @@
 """Transforms that move one picture and its boxes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from PIL import Image
 
 from toolbox.data.sample import Context, Sample
 from toolbox.registry import PIPELINES, NonNegative, Positive, Probability
 from toolbox.structures.geometry import Size, box_sides, clip_boxes, mirror, placement, stretch, transform_boxes
+from toolbox.structures.plan import Source
 
 
 @PIPELINES.register_module()
@@ -34,6 +36,35 @@ class Letterbox:
             exact = (np.array(context.size) - np.array(sample.size) * ratio) / 2 * self.centred
             sample.warp(placement(ratio, ratio, *exact), context.size, stretch(sample.size, fitted, x, y))
         return sample
+
+
+@PIPELINES.register_module()
+@dataclass(frozen=True)
+class Resize:
+    """Detectron2's letterbox: at the top left, with sides rounded half up, and smoothed by Pillow when it shrinks."""
+
+    def __call__(self, sample: Sample, context: Context) -> Sample:
+        ratio = sample.size.ratio_to_fit(context.frame or context.size)
+        size = Size(*(max(1, int(side * ratio + 0.5)) for side in sample.size))
+        (layer, *others), *groups = (group.layers for group in sample.plan.groups)
+        if not others and not groups and not isinstance(layer.source, int) and layer.source.size == sample.size:
+            smoothed = replace(layer, source=_Smoothed(layer.source, size))
+            sample.plan = replace(sample.plan, groups=(replace(sample.plan.groups[0], layers=(smoothed,)),))
+        sample.warp(stretch(sample.size, size), context.size)
+        return sample
+
+
+@dataclass(frozen=True)
+class _Smoothed:
+    source: Source
+    held: Size
+
+    @property
+    def size(self) -> Size:
+        return self.source.size
+
+    def read(self) -> np.ndarray:
+        return np.asarray(Image.fromarray(self.source.read()).resize(self.held, Image.Resampling.BILINEAR))
 
 
 @PIPELINES.register_module()

@@ -3,6 +3,7 @@
 import mmengine.hooks
 
 from toolbox.engine.runner import EpochBasedRunner
+from toolbox.structures.schedule import UNITS
 
 Runner = EpochBasedRunner
 
@@ -29,4 +30,9 @@ class Hook(mmengine.hooks.Hook):
 
 
 def ends_epoch(runner: Runner, batch_idx: int) -> bool:
-    return batch_idx + 1 == runner.schedule.epoch_length(runner.epoch)
+    return batch_idx + 1 == runner.epoch_length
+
+
+def place(runner: Runner, count: int | None = None) -> str:
+    """Such as "epoch 3" or "iteration 500": by default, where this epoch ends."""
+    return f"{UNITS[runner.schedule.unit]} {runner.reached if count is None else count}"

@@ -1,12 +1,11 @@
 """Reporting skipped updates, and stopping a run that has diverged."""
 
-from typing import Any
-
 from torch import Tensor
 
 from toolbox.console import log
 from toolbox.engine.hooks.base import Hook, Runner, ends_epoch
 from toolbox.errors import DetboxError, listing
+from toolbox.structures.batch import Batch
 
 _CHECK_EVERY = 10
 _PATIENCE = 10
@@ -20,7 +19,7 @@ class DivergenceHook(Hook):
     def __init__(self) -> None:
         self.reported = 0
 
-    def after_train_iter(self, runner: Runner, batch_idx: int, outputs: dict[str, Tensor], **_: Any) -> None:
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Batch, outputs: dict[str, Tensor]) -> None:
         if (runner.iter + 1) % _CHECK_EVERY and not ends_epoch(runner, batch_idx):
             return
         step = runner.step
@@ -31,8 +30,9 @@ class DivergenceHook(Hook):
         if in_a_row >= (_FP16_PATIENCE if scaled else patience):
             terms = listing(name for name, value in outputs.items() if not value.isfinite()) or "the gradient"
             raise DetboxError(
-                f"Training diverged in epoch {runner.epoch + 1}: {in_a_row} updates in a row were not finite "
-                f"({terms}) at a rate of {runner.optimizer.param_groups[0]['lr']:g}. Checkpoints of earlier epochs "
+                f"Training diverged at iteration {runner.iter + 1}: {in_a_row} updates in a row were not finite "
+                f"({terms}) at a rate of {runner.optimizer.param_groups[0]['lr']:g}, last on "
+                f"{listing((meta.file for meta in data_batch.meta), 4)}. Earlier checkpoints "
                 "are intact. Lower optimizer.lr, or set optimizer_config.grad_clip.max_norm or precision=fp32."
             )
         if skipped > self.reported:

@@ -1,5 +1,6 @@
 """Scoring the published weights on the val split."""
 
+import copy
 import math
 import time
 from dataclasses import replace
@@ -13,16 +14,17 @@ from toolbox.console import FILE_ONLY, log
 from toolbox.engine.detection import Detection
 from toolbox.engine.distributed import RunningMeans, on_main
 from toolbox.engine.fitness import Fitness
-from toolbox.engine.hooks.base import Hook, Runner
+from toolbox.engine.hooks.base import Hook, Runner, place
 from toolbox.engine.step import with_total
 from toolbox.engine.work_dir import WorkDir
 from toolbox.evaluation.coco import Backend
 from toolbox.evaluation.metric import Scores
 from toolbox.evaluation.scoring import Evaluation, Scorer, figure
+from toolbox.files import write_json
 from toolbox.models.weights import restore_model
 from toolbox.registry import HOOKS, NonNegative
 from toolbox.structures.batch import Batch
-from toolbox.structures.schedule import Span
+from toolbox.structures.schedule import UNITS, Span
 
 _GUESSING_SHARE = 0.02
 """The most of the time that goes into guessing how long an evaluation takes."""
@@ -45,7 +47,7 @@ class EvalHook(Hook):
     def __init__(
         self,
         runner: Runner,
-        interval: Span | Literal["end"] = 1,
+        interval: Span | Literal["end"] | None = None,
         metric: Any = None,
         backend: Backend = "hotcoco",
         save_best: str | dict[str, NonNegative | None] | None = None,
@@ -53,6 +55,8 @@ class EvalHook(Hook):
         losses: bool = False,
     ) -> None:
         self.interval, self.patience = interval, patience
+        if interval != "end":
+            runner.schedule.pause_every(runner.schedule.period(interval))
         self.losses = losses and not runner.cfg.has_val_epochs  # a val workflow fills the same columns
         self.seconds = 0.0
         """How long an evaluation takes: as last measured, or else guessed."""
@@ -69,12 +73,16 @@ class EvalHook(Hook):
     def describe(self, runner: Runner) -> str:
         if self.interval == "end":
             return "Evaluation runs only at the end."
-        epochs = _epochs(self.interval, runner)
-        often = f"{self.interval:.0%} of the time" if runner.max_minutes and self.interval < 1 else f"{epochs} epochs"
-        when = "every epoch" if epochs == 1 else f"every {often} and throughout the last phase"
+        count, unit = runner.schedule.period(self.interval), UNITS[runner.schedule.unit]
+        is_share = runner.max_minutes and self.interval is not None and self.interval < 1
+        often = f"{self.interval:.0%} of the time" if is_share else f"{count} {unit}s" if count > 1 else unit
+        when = f"every {often}" + " and throughout the last phase" * (often != unit and unit == "epoch")
         when += ", where time allows" if runner.max_minutes else ""
-        wait = runner.schedule.words(self.patience) if self.patience else ""
-        stop = f" The run stops if that does not rise for {wait}." if wait else ""
+        stop = (
+            f" The run stops if that does not rise for {_epochs(self.patience, runner)} epochs."
+            if self.patience
+            else ""
+        )
         return f"Evaluation runs {when}; the highest {self.fitness} becomes best.pt.{stop}"
 
     def closing_seconds(self, runner: Runner) -> float:
@@ -86,10 +94,11 @@ class EvalHook(Hook):
             # Training changes the number of detections, and with it the time, so guess again if that is cheap.
             is_cheap = all(dist.all_gather_object(time.perf_counter() - began < allowance))
             self.next_guess = self.next_guess + 0.7 if is_cheap else math.inf
-        return 2 * self.seconds
+        views = runner.cfg.tta.views() if runner.cfg.tta.at_end else []
+        return (2 + sum(view.scale**2 for view in views)) * self.seconds
 
     def before_train(self, runner: Runner) -> None:
-        self._stop_if_stalled(runner, runner.epoch)
+        self._stop_if_stalled(runner, runner.done)
 
     def after_train_epoch(self, runner: Runner) -> None:
         if not runner.is_last_epoch and not self._is_due(runner):
@@ -106,24 +115,35 @@ class EvalHook(Hook):
         shown |= {f"val_{name}": value for name, value in means.take().items()}
         runner.history[-1].update(shown)
         brief = (f"{key} {figure(value)}" for key, value in shown.items() if not key.startswith("val_loss_"))
-        log.info(f"Epoch {runner.epoch + 1} val: " + "  ".join(brief))
+        log.info(f"{place(runner).capitalize()} val: " + "  ".join(brief))
         log.info(self.scorer.describe(scores), extra=FILE_ONLY)
-        self._stop_if_stalled(runner, runner.epoch + 1)
+        self._stop_if_stalled(runner, runner.reached)
 
     def after_train(self, runner: Runner) -> None:
         """What is reported is what the file does, so a checkpoint that does not reproduce its score shows now."""
         folder = WorkDir(runner.work_dir)
         if not (best := on_main(lambda: load_checkpoint(folder.best) if folder.best.exists() else None)):
             return
-        runner.final = replace(self._evaluate(restore_model(best, folder.best), None), epoch=best.meta["epoch"])
+        model = restore_model(best, folder.best)
+        runner.final = replace(self._evaluate(model, None), epoch=best.meta["epoch"])
         scores, key = runner.final.scores, self.fitness.key
-        log.info(f"best.pt, of epoch {best.meta['epoch']}, validated from the file:\n{self.scorer.describe(scores)}")
+        log.info(
+            f"best.pt, of {place(runner, best.meta['epoch'])}, validated from the file:\n{self.scorer.describe(scores)}"
+        )
         before, now = best.meta["metrics"].get(key), scores.summary[key]
         if before is not None and abs(before - now) > _NOISE:
             log.warning(f"best.pt scores {key} {now:.4f} from its file, but scored {before:.4f} in training.")
         scores.summary = best.meta["metrics"] | scores.summary  # a hook may have added figures of its own
         if runner.process.is_main and (meta := best.meta | scores.record()) != best.meta:
             folder.publish(replace(best, meta=meta))
+        if runner.cfg.tta.at_end:
+            found = self.detection.of_views(model, runner.data, "val", runner.process, runner.cfg.tta.views())
+            if runner.process.is_main:
+                summary = self.fitness.added_to(copy.deepcopy(self.scorer).score(found).summary)
+                write_json(runner.work_dir / "metrics_tta.json", summary, indent=2)
+                log.info(
+                    f"With test-time augmentation, {key} is {figure(summary[key])}; metrics_tta.json has the rest."
+                )
 
     def _evaluate(self, model: Any, observe: Any) -> Evaluation:
         began = time.perf_counter()
@@ -136,18 +156,18 @@ class EvalHook(Hook):
     def _is_due(self, runner: Runner) -> bool:
         if self.interval == "end":
             return False
-        done = runner.epoch + 1
-        is_due = done > runner.schedule.last_phase_epoch or done % _epochs(self.interval, runner) == 0
+        done, schedule = runner.reached, runner.schedule
+        is_due = done > schedule.last_phase_epoch or done % schedule.period(self.interval) == 0
         if not runner.max_minutes:
             return is_due
         return is_due and all(dist.all_gather_object(self.seconds < _MOST_OF_TIME_LEFT * runner.seconds_left()))
 
     def _stop_if_stalled(self, runner: Runner, done: int) -> None:
         stalled = self.fitness.stalled_for(runner.history)
-        if self.patience and done < runner.max_epochs and stalled >= _epochs(self.patience, runner):
+        if self.patience and done < runner.schedule.length and stalled >= _epochs(self.patience, runner):
             runner.is_stopping = True
             log.info(
-                f"Stopping early, after epoch {done}: {self.fitness.key} has not risen for {stalled} epochs. To train "
+                f"Stopping early, after {place(runner, done)}: {self.fitness.key} has not risen for {stalled:g} epochs. To train "
                 "on, resume with a higher evaluation.patience, or None."
             )
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from toolbox.console import FILE_ONLY, log, progress_bar, shows_progress
 from toolbox.engine.distributed import RunningMeans
-from toolbox.engine.hooks.base import Hook, Runner, ends_epoch
+from toolbox.engine.hooks.base import Hook, Runner, ends_epoch, place
 from toolbox.engine.hooks.results import rates
 from toolbox.engine.trackers import MLflow, MLflowSettings, Opening, TensorBoard, Wandb, WandbSettings
 from toolbox.extras import require_extra
@@ -52,8 +52,11 @@ class LogHook(Hook):
         self.began, self.first_iter = time.perf_counter(), runner.iter
 
     def before_train_epoch(self, runner: Runner) -> None:
-        self.title = f"Epoch {runner.epoch + 1}" + ("" if runner.max_minutes else f"/{runner.max_epochs}")
-        self.bar.reset(self.task, total=runner.schedule.iters_per_epoch, description=self.title)
+        self.title = f"Epoch {runner.reached}" + ("" if runner.max_minutes else f"/{runner.max_epochs}")
+        self.first, self.total = 0, runner.schedule.iters_per_epoch
+        if runner.schedule.unit == "iter":
+            self.title, self.first, self.total = "Iteration", runner.done, runner.max_iters
+        self.bar.reset(self.task, total=self.total, completed=self.first, description=self.title)
         if shows_progress():
             self.bar.start()
         self._open_window()
@@ -78,7 +81,7 @@ class LogHook(Hook):
         _plot(runner, "val", (runner.metrics or {}) | losses, runner.iter)
 
     def after_val_epoch(self, runner: Runner, metrics: dict[str, float]) -> None:
-        log.info(f"Epoch {runner.epoch} val: {_losses(metrics)}")
+        log.info(f"{place(runner, runner.done).capitalize()} val: {_losses(metrics)}")
         _plot(runner, "val", metrics, runner.iter)
 
     def after_run(self, runner: Runner) -> None:
@@ -103,7 +106,7 @@ class LogHook(Hook):
         memory = memory_used(runner.process.device) / 2**30
         rate = rates(runner)
         log.info(
-            f"{self.title} [{position}/{runner.schedule.iters_per_epoch}] {_losses(losses)}  lr {rate['lr']:.2e}  "
+            f"{self.title} [{self.first + position}/{self.total}] {_losses(losses)}  lr {rate['lr']:.2e}  "
             f"size {batch.size}  boxes {boxes:.0f}  {speed:.1f} images/s  data wait {waiting:.0%}  "
             f"memory {memory:.1f} GB  time left {left}",
             extra=None if on_screen else FILE_ONLY,

@@ -27,7 +27,7 @@ class ResultsHook(Hook):
     def after_train_epoch(self, runner: Runner) -> None:
         row = runner.history[-1]
         row["seconds"] = runner.seconds()
-        first = {key: row[key] for key in ("epoch", "seconds")}
+        first = {key: row[key] for key in ("epoch", "iter", "seconds") if key in row}
         runner.history[-1] = first | self.losses.take() | rates(runner) | row
         self._write(runner)
 

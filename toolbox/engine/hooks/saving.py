@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from toolbox.checkpoint import Checkpoint, load_checkpoint
 from toolbox.console import log
-from toolbox.engine.hooks.base import Hook, Runner
+from toolbox.engine.hooks.base import Hook, Runner, place
 from toolbox.engine.work_dir import WorkDir
 from toolbox.evaluation.scoring import figure
 from toolbox.files import copy_whole, make_dir
-from toolbox.registry import HOOKS, PositiveInt
+from toolbox.registry import HOOKS, Positive, PositiveInt
 
 
 @HOOKS.register_module()
@@ -24,7 +24,11 @@ class CheckpointHook(Hook):
 
     priority = "VERY_LOW"
 
-    def __init__(self, interval: PositiveInt | Literal["end"] = 1, max_keep_ckpts: PositiveInt | None = 5) -> None:
+    def __init__(
+        self, runner: Runner, interval: Positive | Literal["end"] | None = None, max_keep_ckpts: PositiveInt | None = 5
+    ) -> None:
+        if interval != "end":
+            runner.schedule.pause_every(runner.schedule.period(interval))
         self.interval, self.max_keep_ckpts = interval, max_keep_ckpts
         self.best: dict[str, Any] | None = None
         """The `meta` of best.pt."""
@@ -35,7 +39,7 @@ class CheckpointHook(Hook):
         if self.interval == "end":
             return "Nothing is saved until the end."
         before = runner.schedule.last_phase_epoch
-        is_known = 0 < before < runner.max_epochs and not runner.max_minutes
+        is_known = 0 < before < runner.schedule.length and not runner.max_minutes
         return f"epoch{before}.pt, from just before the last phase, is kept." if is_known else None
 
     def closing_seconds(self, runner: Runner) -> float:
@@ -48,7 +52,12 @@ class CheckpointHook(Hook):
             self.best = load_checkpoint(self.folder.best).meta
 
     def after_train_epoch(self, runner: Runner) -> None:
-        began, saves = time.perf_counter(), self.interval != "end" or runner.is_last_epoch
+        began, schedule, done = time.perf_counter(), runner.schedule, runner.reached
+        is_kept = self.interval != "end" and (
+            done % schedule.period(self.interval) == 0 or done == schedule.last_phase_epoch
+        )
+        is_worth_it = self.interval != "end" and bool(schedule.unit == "epoch" or runner.scores)
+        saves = is_kept or is_worth_it or runner.is_last_epoch
         training = runner.state_dict() if saves else None
         if not runner.process.is_main:
             return
@@ -57,17 +66,17 @@ class CheckpointHook(Hook):
             weights = {key: value.to("cpu", copy=True) for key, value in checkpoint.weights.items()}
             self.unsaved, self.best = replace(checkpoint, weights=weights), checkpoint.meta
         if saves:
-            self._save(replace(checkpoint, training=training), runner.epoch + 1, runner.schedule.last_phase_epoch)
+            self._save(replace(checkpoint, training=training), is_kept, schedule.last_phase_epoch)
         self.seconds = time.perf_counter() - began
 
-    def _save(self, checkpoint: Checkpoint, done: int, before_last_phase: int) -> None:
+    def _save(self, checkpoint: Checkpoint, is_kept: bool, before_last_phase: int) -> None:
         make_dir(self.folder.weights)
         if self.unsaved:
             self.folder.publish(self.unsaved)
             self.unsaved = None
         checkpoint.save(self.folder.last)
-        if self.interval != "end" and (done % self.interval == 0 or done == before_last_phase):
-            copy_whole(self.folder.last, self.folder.epoch(done))
+        if is_kept:
+            copy_whole(self.folder.last, self.folder.weights / "{unit}{epoch}.pt".format_map(checkpoint.meta))
         if self.max_keep_ckpts:
             for number in set(self.folder.epochs()[: -self.max_keep_ckpts]) - {before_last_phase}:
                 self.folder.epoch(number).unlink()
@@ -78,7 +87,7 @@ class CheckpointHook(Hook):
             return
         key = runner.meta["best_key"]
         score = figure((runner.final.scores.summary if runner.final else self.best["metrics"]).get(key))
-        log.info(f"Best {key} {score}, at epoch {self.best['epoch']}. The weights are in {self.folder.best}")
+        log.info(f"Best {key} {score}, at {place(runner, self.best['epoch'])}. The weights are in {self.folder.best}")
 
     def _improves(self, runner: Runner) -> bool:
         if runner.metrics is None:
@@ -100,5 +109,9 @@ def _published(runner: Runner) -> Checkpoint:
         test_cfg=asdict(runner.cfg.test_cfg),
         plugins=runner.cfg.plugin_names,
         meta=runner.meta
-        | {"epoch": runner.epoch + 1, **(runner.scores.record() if runner.scores else {"metrics": None})},
+        | {
+            "epoch": runner.reached,
+            "unit": runner.schedule.unit,
+            **(runner.scores.record() if runner.scores else {"metrics": None}),
+        },
     )

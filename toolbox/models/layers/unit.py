@@ -30,13 +30,7 @@ class ConvUnit(ConvModule):
         return x.is_cpu and type(self.bn) is nn.BatchNorm2d and not self.bn.training
 
     def _folded(self, x: Tensor) -> Tensor:
-        """With fixed statistics, BatchNorm only scales the weights and adds a bias, and it still learns."""
-        conv, norm = self.conv, self.bn
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt_()
-        weight, bias = conv.weight * scale.view(-1, 1, 1, 1), norm.bias.addcmul(norm.running_mean, scale, value=-1)
-        if weight.requires_grad and _is_eager_fp32(x) and _takes_products(conv, len(x)):
-            return self.activate(_Convolution.apply(x, weight, bias, conv))
-        y = conv._conv_forward(x, weight, bias)
+        y = convolve(self.conv, x, *folded(self.conv, self.bn))
         is_frozen_silu = type(self.activate) is nn.SiLU and not y.requires_grad
         return functional.silu(y, inplace=True) if is_frozen_silu else self.activate(y)
 
@@ -47,6 +41,18 @@ class ConvUnit(ConvModule):
         return is_plain and (x.numel() >= _CHUNK // 4 or _takes_products(self.conv, len(x)))
 
 
+def folded(conv: nn.Conv2d, norm: Any) -> tuple[Tensor, Tensor]:
+    """With fixed statistics, BatchNorm only scales the weights and adds a bias, and it still learns."""
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt_()
+    return conv.weight * scale.view(-1, 1, 1, 1), norm.bias.addcmul(norm.running_mean, scale, value=-1)
+
+
+def convolve(conv: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if weight.requires_grad and torch.is_grad_enabled() and _is_eager_fp32(x) and _takes_products(conv, len(x)):
+        return _Convolution.apply(x, weight, bias, conv)
+    return conv._conv_forward(x, weight, bias)
+
+
 def _is_eager_fp32(x: Tensor) -> bool:
     is_plain = not torch.compiler.is_compiling() and not torch.is_autocast_enabled("cpu")
     return is_plain and x.is_cpu and x.dtype == torch.float32
@@ -54,14 +60,14 @@ def _is_eager_fp32(x: Tensor) -> bool:
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, conv: Any) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, conv: Any) -> Tensor:
         ctx.conv = conv
         ctx.save_for_backward(x, weight)
         return conv._conv_forward(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return *_conv_gradients(ctx, gradient), gradient.sum(dim=(0, 2, 3)), None
+        return *_conv_gradients(ctx, gradient), gradient.sum(dim=(0, 2, 3)) if ctx.needs_input_grad[2] else None, None
 
 
 class _LeanUnit(torch.autograd.Function):

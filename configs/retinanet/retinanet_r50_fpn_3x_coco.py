@@ -1,0 +1,1 @@
+_base_ = ["retinanet_r50_fpn_coco.py", "../_base_/3x.py"]

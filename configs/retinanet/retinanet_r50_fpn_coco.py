@@ -1,0 +1,1 @@
+_base_ = ["../_base_/retinanet.py", "../_base_/coco.py"]

@@ -1,0 +1,41 @@
+"""The feature pyramid of Faster R-CNN and RetinaNet (Lin et al., 2017)."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from torch import Tensor, nn
+
+from toolbox.models.layers.plain import Conv, initialised
+from toolbox.registry import MODELS, Count, PositiveInt
+
+
+@MODELS.register_module()
+class FPN(nn.Module):
+    """Adds `extra_levels` on top: by taking every second pixel, or by convolutions that start from the backbone."""
+
+    def __init__(
+        self,
+        in_channels: Sequence[int],
+        strides: Sequence[int],
+        channels: PositiveInt = 256,
+        extra_levels: Count = 0,
+        extra_by: Literal["subsampling", "convolution"] = "subsampling",
+    ) -> None:
+        super().__init__()
+        self.out_strides = (*strides, *(strides[-1] * 2 ** (level + 1) for level in range(extra_levels)))
+        self.out_channels = (channels,) * len(self.out_strides)
+        self.laterals = nn.ModuleList(initialised(Conv(inputs, channels, 1)) for inputs in in_channels)
+        self.outputs = nn.ModuleList(initialised(Conv(channels, channels, 3)) for _ in in_channels)
+        widths = [in_channels[-1], *[channels] * extra_levels][: extra_levels * (extra_by == "convolution")]
+        self.extras = nn.ModuleList(initialised(Conv(inputs, channels, 3, 2)) for inputs in widths)
+
+    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
+        sums = [lateral(feature) for lateral, feature in zip(self.laterals, features, strict=True)]
+        for level in reversed(range(len(sums) - 1)):
+            sums[level] = sums[level] + nn.functional.interpolate(sums[level + 1], sums[level].shape[2:])
+        maps = [output(x) for output, x in zip(self.outputs, sums, strict=True)]
+        for number, extra in enumerate(self.extras):
+            maps.append(extra(maps[-1].relu() if number else features[-1]))
+        while len(maps) < len(self.out_strides):
+            maps.append(nn.functional.max_pool2d(maps[-1], 1, 2))
+        return maps
