@@ -101,6 +101,16 @@ def yolov5_accuracy() -> None:
         print(f"  given a quarter of the time, {lap['training'] / 4:.0f} s: {run}", flush=True)
 
 
+def beside_torchvision() -> None:
+    sizes = {"batch": 4, "lap_steps": 3} if DEVICE == "cpu" else {"batch": 16, "lap_steps": 40, "repeats": 20}
+    for family in ("faster_rcnn", "retinanet"):
+        for task, rounds in (("training", 7), ("prediction", 3)):
+            both = {"detbox": ("detbox", task), "torchvision": ("torchvision_detectors", task)}
+            own = sizes if task == "training" else {}
+            laps = race(both, DATA / "bccd", rounds, family=family, model="r18", size=416, **own)
+            report(f"{task.title()}: {family} on a ResNet-18, at 416", laps)
+
+
 def reporting() -> None:
     """What the pictures, plots and page add to a run of one epoch."""
     for name in ("aquarium", "coco_50"):
@@ -120,6 +130,7 @@ CASES = {
     "aquarium": lambda: accuracy("aquarium"),
     "yolov5-training": yolov5_training,
     "yolov5-bccd": yolov5_accuracy,
+    "torchvision": beside_torchvision,
     "report": reporting,
 }
 

@@ -17,6 +17,8 @@ CASES = {
     # The published recipe at batch 8, changing size often enough to meet all of 320 to 640.
     "multiscale": [*NANO, "runner.max_epochs=2", "data.multiscale.period=1"],
 }
+for _name in ("faster_rcnn", "retinanet"):
+    CASES[_name] = ["train", f"configs/finetune/{_name}_r18.py", *BCCD[:2], "--cfg-options", "runner.max_epochs=6"]
 # The fine-tuning recipe for half a minute, and then without each of its parts.
 ABLATIONS = {
     "finetune": [],

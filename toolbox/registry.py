@@ -62,7 +62,9 @@ class Registry(mmengine.registry.Registry):
     def resolve(self, spec: Spec, default_type: str | None = None) -> tuple[Any, dict[str, Any]]:
         """The constructor that `spec` names, and its arguments."""
         if not isinstance(spec, Mapping):
-            raise UserError(f"{config_path()} is {spec!r}. Write it as dict({self.type_key}=..., ...).")
+            raise UserError(
+                f"{config_path()} is {spec!r}. Write it as dict({self.type_key}=..., ...), or None for none."
+            )
         arguments = dict(spec)
         name = arguments.pop(self.type_key, default_type)
         where = config_path(self.type_key)

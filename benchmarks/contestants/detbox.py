@@ -16,17 +16,26 @@ from toolbox.engine.hooks import Hook, Runner
 from toolbox.evaluation.coco_files import ground_truth
 from toolbox.evaluation.scoring import Scorer
 from toolbox.hardware import choose_precision
-from toolbox.models.weights import restore_model
+from toolbox.models.weights import load_backbone, restore_model
 from toolbox.registry import DATASETS, HOOKS, MODELS
 from toolbox.structures.detections import Detections
 from toolbox.structures.geometry import xyxy_to_xywh
 from toolbox.structures.process import Process
 from toolbox.structures.schedule import Schedule
 
+SLIM = {"model.backbone.pretrained": True, "data.progressive": None, "runner.max_epochs": 300, "ema": None}
+SLIM |= {"optimizer": {"type": "SGD", "momentum": 0.9, "lr": 1e-4}, "model.norm_eval": "frozen", "report": None}
+SLIM_HEADS = {
+    "faster_rcnn": {"model.head.sampler.positive_share": 0.25},
+    "retinanet": {"model.head.depth": 4, "model.head.normalised": False},
+}
+
 
 def recipe(turn: Turn) -> tuple[str, dict[str, Any]]:
     options = {"data.input_size": turn.size, "data.multiscale": None, "data.samples_per_gpu": turn.batch}
     config = f"configs/{turn.family}/{turn.family}_{turn.model}_coco.py"
+    if turn.model == "r18":  # with torchvision's parts, where the slim recipes have smaller ones
+        config, options = f"configs/finetune/{turn.family}_r18.py", options | SLIM | SLIM_HEADS[turn.family]
     return config, options | {"data.workers_per_gpu": turn.workers}
 
 
@@ -41,8 +50,9 @@ def weights(turn: Turn, cfg: Any, data: Any) -> Checkpoint:
     if turn.weights:
         return load_checkpoint(turn.weights)
     index = data.indexes["val"]
-    state = MODELS.build(cfg.model, "model", num_classes=len(index.classes)).state_dict()
-    return Checkpoint(cfg.tree()["model"], state, list(index.classes), list(index.class_ids), data.preprocessing(), {})
+    load_backbone(model := MODELS.build(cfg.model, "model", num_classes=len(index.classes)))
+    names = list(index.classes), list(index.class_ids)
+    return Checkpoint(cfg.tree()["model"], model.state_dict(), *names, data.preprocessing(), vars(cfg.test_cfg))
 
 
 def loader(turn: Turn) -> None:

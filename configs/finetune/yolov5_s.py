@@ -3,7 +3,8 @@
 _base_ = ["../_base_/yolov5.py", "../_base_/finetune.py"]
 
 load_from = "https://github.com/ultralytics/yolov5/releases/download/v7.0/yolov5s.pt"
-model = dict(head=dict(loss=dict(class_balance=0.5)))
+# The loaded box outputs are measured against the loaded anchors, so those are given up only if they fit badly.
+model = dict(head=dict(autoanchor=0.9, loss=dict(class_balance=0.5)))
 test_cfg = dict(multi_label=False)
 data = dict(rect_margin=0, train=dict(pipeline=dict(affine=dict(mosaic_only=True))))
 optimizer = dict(paramwise_cfg=dict(custom_keys={"head.outputs": dict(lr_mult=5)}))

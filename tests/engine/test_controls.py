@@ -178,3 +178,28 @@ def test_weighted_draws_depend_on_neither_workers_nor_resuming(shapes):
     first, second, third = (saved(run.checkpoint.with_name("last.pt"))["weights"] for run in (whole, resumed, plain))
     assert same_tensors(first, second)
     assert not same_tensors(first, third)
+
+
+def test_a_stop_that_comes_too_late_for_its_epoch_still_leaves_evaluated_weights(shapes):
+    @HOOKS.register_module(force=True)
+    class StopOnLoss(Hook):
+        def after_val_epoch(self, runner, **_):
+            runner.is_stopping = True
+
+    options = {"custom_hooks": [{"type": "StopOnLoss"}], "workflow": [("train", 1), ("val", 1)], "runner.max_epochs": 9}
+    run = train(shapes, options | {"checkpoint_config.interval": "end", "evaluation.interval": "end"})
+    assert (run.checkpoint.name, saved(run.checkpoint)["meta"]["epoch"]) == ("best.pt", 2)
+
+
+def test_another_fitness_on_resume_weighs_the_old_best_again(shapes, script):
+    script.scores = [0.9, 0.1, 0.2]
+    train(shapes, script.options)
+    options = script.options | {"evaluation.save_best": {"mine": 0.5}, "runner.max_epochs": 3}
+    assert saved(train(shapes, options, auto_resume=True).checkpoint)["meta"]["epoch"] == 1
+
+
+def test_best_is_validated_with_its_own_test_size(shapes):
+    run = train(shapes, {"test_cfg.score_thr": 0})
+    options = {"test_cfg.score_thr": 0.5, "data.test_size": 160}
+    assert run.metrics["AR100"] > 0
+    assert train(shapes, options, work_dir=run.work_dir, resume_from=2).metrics == run.metrics

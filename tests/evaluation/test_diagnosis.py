@@ -46,7 +46,7 @@ def test_three_objects_and_four_predictions_by_hand():
     assert "0.6667 | 1.0000 |    0.7000" in scorer.describe(scores)
 
 
-def test_each_class_has_its_own_threshold_unless_it_has_too_few_objects():
+def test_each_class_has_its_own_threshold_unless_it_has_too_few_hits():
     boxes = [(20 * i, 0, 20 * i + 15, 15) for i in range(6)]
     index = index_of([[(name, box, {}) for box in boxes] for name in "ab"] + [[("c", boxes[0], {})]])
     found = [[(*box, 0.8, 0) for box in boxes], [(*box, 0.2, 1) for box in boxes], [(*boxes[0], 0.01, 2)]]

@@ -268,3 +268,16 @@ def test_a_fine_tune_overfits_and_its_predictions_are_those_that_were_counted(sh
     assert table["precision"] == pytest.approx(run.metrics["precision"])
     columns = np.genfromtxt("out/per_class.csv", delimiter=",", names=True, encoding="utf-8-sig")
     assert predicted == pytest.approx(objects * columns["recall"] / columns["precision"])
+
+
+def test_a_single_class_keeps_its_scores_when_a_second_is_added():
+    old, new = build(classes=1).eval(), build(classes=2).eval()
+    old.head.outputs[0].bias.data[5::6] = -3  # as a fine-tune leaves it: loaded, and never trained
+    new.load_state_dict(old.state_dict() | new.adapt_classes(old.state_dict(), torch.tensor([-1, 0])))
+    assert torch.allclose(new.decode(new(noise()))[1][..., 1], old.decode(old(noise()))[1][..., 0], rtol=0.011)
+
+
+def test_the_other_familys_weights_are_refused(shapes, weights, nano_weights):
+    for config, file in ((PUBLISHED, nano_weights), ("configs/yolox/yolox_s_coco.py", weights)):
+        with pytest.raises(UserError, match="config of that family"):
+            runner_for(shapes, {"model.width": 0.25, "load_from": str(file)}, config)

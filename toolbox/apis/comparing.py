@@ -71,7 +71,9 @@ def _read(folder: WorkDir) -> _Run:
     """The settings come from a checkpoint, since reading config.py would run it."""
     file = folder.best if folder.best.exists() else folder.latest()
     if file is None:
-        raise UserError(f"{folder.path} holds no run that has finished an epoch. Give the work directories of runs.")
+        raise UserError(
+            f"{folder.path} holds no run with a checkpoint. Give the work directories of runs that have one."
+        )
     meta, history = load_checkpoint(file).meta, _history(folder.path / "results.csv")
     scores = {key: (meta["metrics"] or {}).get(key) for key in _SCORES}
     scores |= {"best epoch": meta["epoch"], "epochs": len(history), "seconds": round(history[-1]["seconds"])}

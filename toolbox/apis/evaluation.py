@@ -1,5 +1,6 @@
 """Evaluation: scoring a checkpoint, or a file of detections, on one split."""
 
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -99,7 +100,7 @@ def _evaluate(
             log.warning(
                 f"{source} covers only {len(found)} of the split's {len(index)} images. The rest count as missed."
             )
-        pixels = data.samples(split).pixels if saved else None
+        pixels = data.samples(split).pixels if saved or all(map(os.path.isfile, index.files.tolist())) else None
         evaluation = Evaluation(scorer, found, Scores(), pixels, speed if saved else 0)
         return on_main(partial(_report, cfg, evaluation, checkpoint or source, split))
 

@@ -56,6 +56,8 @@ def tune(
     if trials < 1 or cfg.evaluation is None:
         raise UserError("Tuning needs --trials of at least 1, and an `evaluation` that is not None.")
     for key, values in space.items():  # a mistake need not wait for the trial that meets it
+        if key.partition(".")[0] == "evaluation":
+            raise UserError(f"{key} decides how trials are scored, so it cannot be searched. Use --cfg-options.")
         for value in values.extremes():
             configured({key: value})
     folder = _folder(work_dir or cfg.work_dir, f"{cfg.name}_tune", auto_resume)

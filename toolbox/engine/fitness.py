@@ -29,7 +29,7 @@ class Fitness:
         return self.key if self.key in self.weights else f"fitness ({terms})"
 
     def added_to(self, summary: Summary) -> Summary:
-        return summary | {self.key: sum(weight * (summary[name] or 0) for name, weight in self.weights.items())}
+        return summary | {self.key: sum(weight * (summary.get(name) or 0) for name, weight in self.weights.items())}
 
     def stalled_for(self, history: Sequence[Mapping[str, Any]]) -> float:
         """The epochs from the first with the best score to the last that was evaluated."""

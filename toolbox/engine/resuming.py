@@ -84,7 +84,7 @@ def _chosen_file(choice: str, run: WorkDir | None, name: str) -> Path:
         raise UserError(f"There is no run of {name} in {ROOT} to resume. Name its folder with --work-dir.")
     if int(choice) not in run.epochs():
         raise UserError(
-            f"{run.path} has no checkpoint of epoch or iteration {choice}. It has those of: {listing(run.epochs(), 20) or 'none'}."
+            f"{run.path} has no checkpoint numbered {choice}. It has those of: {listing(run.epochs(), 20) or 'none'}."
         )
     return run.epoch(int(choice))
 

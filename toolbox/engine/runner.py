@@ -16,6 +16,7 @@ from msgspec import Meta
 from toolbox.config import Config
 from toolbox.console import log, track
 from toolbox.engine.distributed import RunningMeans
+from toolbox.engine.fitness import Fitness
 from toolbox.engine.randomness import random_state, set_random_state
 from toolbox.engine.step import TrainStep
 from toolbox.engine.trackers import Trackers
@@ -79,8 +80,9 @@ class EpochBasedRunner:
         """Of this epoch, if it was evaluated."""
         self.final: Evaluation | None = None
         """Of best.pt, once training has ended."""
+        self.fitness: Fitness | None = None
         self.is_stopping = False
-        """A hook sets it, on every rank alike, to make this epoch the last."""
+        """A hook sets it, on every rank alike, to end the run with the first epoch that is evaluated and saved."""
         self.trackers = Trackers()
         self.data_seconds = 0.0
         """How long the last iteration waited for its batch."""
@@ -193,7 +195,8 @@ class EpochBasedRunner:
             self.call_hook("before_run")
             self.call_hook("before_train")
             for mode, batches in phases(self.cfg.workflow, self.done, self.schedule):
-                if mode == "train" and self.is_stopping:
+                # A stop that came too late for this epoch to be evaluated and saved takes one more.
+                if mode == "train" and self.is_stopping and not any(getattr(h, "is_behind", False) for h in self.hooks):
                     break
                 self.train_epoch() if mode == "train" else self.val_epoch(batches)
             self.call_hook("after_train")
@@ -226,7 +229,7 @@ class EpochBasedRunner:
 
     @torch.no_grad()
     def val_epoch(self, batches: int | None = None) -> None:
-        """The losses of the live weights on the val split, or its first `batches`. Neither they nor any statistic changes."""
+        """The losses of the live weights on the val split, or its first `batches`. Nothing in the model changes."""
         began = time.perf_counter()
         self.model.eval()
         self.call_hook("before_val")
@@ -234,10 +237,8 @@ class EpochBasedRunner:
         last = max(0, self.iter - 1)
         progress = Progress.at(self.schedule.fraction(last), self.schedule.in_last_phase(last), self.process.device)
         means = RunningMeans()
-        count = min(batches or math.inf, len(self.val_dataloader))
-        for position, batch in enumerate(
-            track(itertools.islice(self.val_dataloader, batches), "Validating", int(count))
-        ):
+        count = min(batches or len(self.val_dataloader), len(self.val_dataloader))
+        for position, batch in enumerate(track(itertools.islice(self.val_dataloader, count), "Validating", count)):
             batch = batch.to(self.process.device)
             self.call_hook("before_val_iter", batch_idx=position, data_batch=batch)
             losses = self.step.objective(batch.inputs, batch.targets, progress)

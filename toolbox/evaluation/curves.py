@@ -11,8 +11,8 @@ SCORES = np.arange(1001) / 1000
 """The thresholds that are tried."""
 RECALLS = np.linspace(0, 1, 101)
 """Where COCO reads the precision."""
-_FEW_OBJECTS = 5
-"""One lucky hit would pull the threshold of a class with fewer down into the noise."""
+_LOWEST, _FEW_HITS = 0.05, 5
+"""A lucky hit would otherwise pull a threshold down into the noise."""
 
 
 @dataclass(frozen=True)
@@ -52,16 +52,18 @@ class Sweep:
             self.precision[curve.label] = np.append(0, curve.precision)[passing]
             self.recall[curve.label] = np.append(0, curve.recall)[passing]
         self.f1 = 2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-12)
-        total = np.nansum(self.f1, axis=0)
+        usable = np.nan_to_num(self.f1) * (SCORES >= _LOWEST)
+        total = usable.sum(axis=0)
         common = _last_peak(total).stop - 1 if total.any() else int(np.searchsorted(SCORES, DEFAULT_SCORE_THR))
         self.common_threshold = float(SCORES[common])
         """The one that has the best mean F1."""
         # The middle of the best stretch is as far as can be from the nearest hit and the nearest mistake.
-        peaks = (_last_peak(row) if (row > 0).any() else range(common, common + 1) for row in self.f1)
+        peaks = (_last_peak(row) if row.any() else range(common, common + 1) for row in usable)
         own = np.array([peak[len(peak) // 2] for peak in peaks], np.int64)
-        self.steps = np.where(wanted < _FEW_OBJECTS, np.maximum(own, common), own)
+        hits = np.nan_to_num(self.recall[np.arange(len(own)), own] * wanted).round()
+        self.steps = np.where(hits < _FEW_HITS, np.maximum(own, common), own)
         self.thresholds = SCORES[self.steps]
-        """(C,) each class's own best, or the common one if it has no hit, or too few objects to justify a lower one."""
+        """(C,) each class's own best, or the common one if it has no hit, or too few to justify a lower one."""
 
     def at_thresholds(self, values: np.ndarray) -> np.ndarray:
         return values[np.arange(len(values)), self.steps]

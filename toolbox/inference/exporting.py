@@ -9,8 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from toolbox.config.settings import PredictSettings
+from toolbox.errors import UserError
 from toolbox.extras import import_extra
 from toolbox.inference.predictor import Predictor
+from toolbox.models.faster_rcnn import TwoStageDetector
 
 MOST_DETECTIONS = 1000
 """The rows of each output, if `test_cfg.max_per_img` sets no limit."""
@@ -55,6 +57,8 @@ class _Graph(nn.Module):
 def to_onnx(predictor: Predictor) -> bytes:
     """Any batch size, and any height and width that are multiples of the stride."""
     import_extra("onnxscript")
+    if isinstance(predictor.detect.model, TwoStageDetector):
+        raise UserError("Two-stage detectors cannot be exported yet. Use toolbox.Predictor, or a one-stage model.")
     detect, step = predictor.detect, predictor.framing.divisor
     images = torch.zeros(2, 4 * step, 6 * step, 3, dtype=torch.uint8)
     height, width = (step * torch.export.Dim(name, min=2, max=1024) for name in ("rows", "columns"))

@@ -63,6 +63,7 @@ class Predictor:
         import_plugins(plugin_dir)
         saved = load_checkpoint(checkpoint)
         import_shipped(saved.plugins)
+        model = restore_model(saved, checkpoint)
         self.classes, self.class_ids, self.batch_size = saved.classes, saved.class_ids, batch_size
         self.preprocessing, self.framing = saved.preprocessing, Framing.of(saved.preprocessing)
         self.intensity_range = saved.preprocessing.get("intensity_range")
@@ -72,7 +73,7 @@ class Predictor:
         # A view's vote counts even when it is below the threshold.
         lowest = min(*self.thresholds, saved.test_cfg["score_thr"] if tta else 1)
         settings = construct(PredictSettings, saved.test_cfg | {"score_thr": lowest})
-        self.detect = Detect(restore_model(saved, checkpoint), settings, choose_device(device), "fp32")
+        self.detect = Detect(model, settings, choose_device(device), "fp32")
 
     def __call__(self, images: Picture | Iterable[Picture], bgr: bool = False) -> list[Prediction]:
         """One prediction for each image: a path, a PIL image or an (H, W, 3) uint8 array, RGB unless `bgr`."""

@@ -53,6 +53,7 @@ class Detector(nn.Module):
             levels["strides"] = getattr(self.neck, "out_strides", levels["strides"])
         self.levels = levels
         self.head = MODELS.build(head, "head", blocks=blocks, num_classes=num_classes, **levels)
+        self.rgb: bool
         self.rgb, mean, std = getattr(self.backbone, "normalisation", None) or (rgb, mean, std)
         self.norm_eval, self.normalises = norm_eval, any(mean) or set(std) != {1}
         self.mean: Tensor
@@ -79,7 +80,7 @@ class Detector(nn.Module):
         raise NotImplementedError
 
     def decode(self, raw: Any) -> tuple[Tensor, Tensor]:
-        """Boxes (B, A, 4), or one for each class (B, A, C, 4), in xyxy input pixels; and scores (B, A, C). Before NMS."""
+        """Before NMS: xyxy input pixels (B, A, 4), or for each class (B, A, C, 4); and scores (B, A, C)."""
         raise NotImplementedError
 
     def predict(

@@ -121,7 +121,7 @@ def _complete(
     }
     if found := [f"it {fault} {listing(keys, 3)}" for fault, keys in faults.items() if keys]:
         raise UserError(
-            f"{path} cannot be imported: {'; '.join(found)}. Only the R50-FPN Faster R-CNN and RetinaNet of Detectron2, "
-            "and MSRA's R-50, are read."
+            f"{path} cannot be imported: {'; '.join(found)}. Only the R50-FPN Faster R-CNN and RetinaNet of "
+            "Detectron2, and MSRA's R-50, are read."
         )
     return weights

@@ -50,6 +50,11 @@ def load_for_fine_tuning(model: Any, classes: Sequence[str], checkpoint: Checkpo
         log.info(f"The backbone is not that of {name}, so only the other parts are taken from there.")
         parts = ({k: v for k, v in part.items() if not k.startswith("backbone.")} for part in (own, offered, fitting))
         own, offered, fitting = parts
+    elif _is_other_family(model, checkpoint, fitting):
+        raise UserError(
+            f"{name} holds a model with {checkpoint.model['head']['type']}, whose backbone and head both differ from "
+            "this config's. Use the config of that family, or pass matching weights with --load-from."
+        )
     share = sum(map(torch.numel, fitting.values())) / sum(map(torch.numel, own.values()))
     if share < _LEAST_SHARE:
         raise UserError(
@@ -81,6 +86,16 @@ def load_for_fine_tuning(model: Any, classes: Sequence[str], checkpoint: Checkpo
             report(f"{len(keys)} tensors {fate}: {_parts(keys)}")
             log.info("\n".join(keys), extra=FILE_ONLY)
     check_frozen(model, {*fitting, *pretrained})
+
+
+def _is_other_family(model: Any, checkpoint: Checkpoint, fitting: Collection[str]) -> bool:
+    """The YOLO families share most of their names and shapes, but neither can use the other's weights."""
+    backbone = getattr(model, "backbone", None)
+    if type(backbone).__name__ != checkpoint.model.get("backbone", {}).get("type") or backbone is None:
+        return False
+    heads = [key for key in checkpoint.weights if key.startswith("head.")]
+    is_whole = all(key in fitting for key in backbone.state_dict(prefix="backbone."))
+    return bool(heads) and not is_whole and model.state_dict().keys().isdisjoint(heads)
 
 
 def check_frozen(model: Any, loaded: Collection[str] = ()) -> None:

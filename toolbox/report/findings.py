@@ -1,6 +1,7 @@
 """Everything that a report says about one evaluation, and the files that go with it."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,11 @@ def explain(evaluation: Evaluation, studio: Studio) -> Findings | None:
         findings = _findings(evaluation, diagnosis)
         with studio.attempt("per_class.csv"):
             write_csv(studio.folder / "per_class.csv", findings.classes)
+    with studio.attempt("Room for the new pictures"):
+        for earlier in filter(
+            Path.is_file, (studio.folder / f"val_batch{n}_{k}.jpg" for n in range(3) for k in ("labels", "pred"))
+        ):
+            earlier.unlink()
     if findings and evaluation.pixels:
         with studio.attempt("The pictures of predictions"):
             examples = Examples(diagnosis, evaluation.pixels)

@@ -23,11 +23,13 @@ def legible(name: str, widest: int = 28) -> str:
     if not all(map(font_of, name)):
         name = anyascii(name) or "?"
     widths = list(itertools.accumulate(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in name))
+    # Marks of left-to-right keep the numbers beside an Arabic or Hebrew name in their places.
+    fence = "\u200e" * any(unicodedata.bidirectional(letter) in ("R", "AL") for letter in name)
     if not widths or widths[-1] <= widest:
-        return name
+        return fence + name + fence
     head = sum(width <= widest * 0.6 for width in widths)
     tail = sum(widths[-1] - width < widest * 0.4 - 1 for width in widths)
-    return f"{name[:head]}…{name[len(name) - tail :]}"
+    return f"{fence}{name[:head]}…{name[len(name) - tail :]}{fence}"
 
 
 def runs(text: str) -> list[tuple[str, str]]:

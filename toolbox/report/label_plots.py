@@ -61,7 +61,9 @@ def correlogram(boxes: np.ndarray) -> Image.Image:
             axes.stairs(*np.histogram(boxes[:, row], _BINS, (0, 1)), fill=True, color=BLUE)
         else:
             _density(axes, boxes[:, column], boxes[:, row])
-        axes.set(xlim=(0, 1), xticks=[0, 0.5, 1] * bool(row == 3), yticks=[0, 0.5, 1] * bool(row and not column))
+        axes.set(
+            xlim=(0, 1), xticks=[0.2, 0.5, 0.8] * bool(row == 3), yticks=[0.2, 0.5, 0.8] * bool(row and not column)
+        )
         axes.set(xlabel=_COLUMNS[column] if row == 3 else "", ylabel=_COLUMNS[row] if row and not column else "")
     return picture_of(figure)
 

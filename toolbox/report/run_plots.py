@@ -15,7 +15,7 @@ History = Sequence[Mapping[str, Any]]
 _SCORES = ("precision", "recall", "mAP50", "mAP")
 
 
-def results(history: History, best_epoch: int | None) -> Image.Image:
+def results(history: History, best_epoch: float) -> Image.Image:
     columns = dict.fromkeys(key for row in history for key in row)
     losses = [key for key in columns if f"val_{key}" in columns or key.startswith("loss")]
     keys = [*losses, *(key for key in _SCORES if key in columns)]
@@ -27,8 +27,8 @@ def results(history: History, best_epoch: int | None) -> Image.Image:
             if column in columns:
                 lines[name] = _line(axes, history, "epoch", column, BLUE if name == "train" else ORANGE)
         if best_epoch:
-            lines[f"best.pt, epoch {best_epoch}"] = axes.axvline(best_epoch, color="0.5", linestyle=":")
-        axes.set(xlabel="epoch", xlim=(0, history[-1]["epoch"] * 1.03 + 0.2))
+            lines[f"best.pt, epoch {best_epoch:.4g}"] = axes.axvline(best_epoch, color="0.5", linestyle=":")
+        axes.set(xlabel="epoch", xlim=(0, history[-1]["epoch"] * 1.05))
         axes.locator_params(axis="x", integer=True)
     figure.legend(lines.values(), lines.keys(), loc="upper center", ncols=3, frameon=False)
     return picture_of(figure)

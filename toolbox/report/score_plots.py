@@ -62,7 +62,7 @@ def confusion(counts: np.ndarray, classes: Sequence[str], thresholds: np.ndarray
     kept = np.ix_(*[np.append(labels, len(classes))] * 2)
     shares, counts = (counts / counts.sum(axis=0).clip(min=1))[kept], counts[kept]
     cell = float(np.clip(5 / len(counts), 0.2, 1.2))
-    margin = 0.085 * max(len(name.encode("gb18030")) for name in [*names, "background"])  # wide letters count twice
+    margin = 0.085 * max(len(name.encode("gb18030")) for name in [*names, "(background)"])  # wide letters count twice
     side = max(7.5, cell * len(counts) + margin + 1)
     figure = new_figure(side + 0.5, side, names)
     axes = figure.subplots()
@@ -72,8 +72,8 @@ def confusion(counts: np.ndarray, classes: Sequence[str], thresholds: np.ndarray
         size = min(11, cell * 98 / max(2.4, len(text)))
         axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=size, in_layout=False)
     rows = [f"{name}  ≥{thresholds[label]:.3f}" for name, label in zip(names, labels, strict=True)]
-    axes.set_yticks(range(len(counts)), [*rows, "background"], fontsize=9)
-    axes.set_xticks(range(len(counts)), [*names, "background"], fontsize=9, rotation=90)
+    axes.set_yticks(range(len(counts)), [*rows, "(background)"], fontsize=9)
+    axes.set_xticks(range(len(counts)), [*names, "(background)"], fontsize=9, rotation=90)
     axes.set(xlabel="labelled as", ylabel="predicted as, from this score")
     figure.suptitle(f"Counts at IoU {IOU}, shaded by their share of the column{remark}", fontsize=11)
     return picture_of(figure)

@@ -14,6 +14,9 @@ class Hook(mmengine.hooks.Hook):
     A hook that has `state_dict()` and `load_state_dict(state)` is saved and resumed with the run.
     """
 
+    is_behind = False
+    """Whether the hook has left out work for the last epoch that it would do at the end of the run."""
+
     def describe(self, runner: Runner) -> str | None:
         """One line on what this hook will do, for the plan that is logged before training."""
         return None

@@ -10,7 +10,9 @@ from typing import Any, Literal
 from mmengine import dist
 
 from toolbox.checkpoint import load_checkpoint
+from toolbox.config.settings import PredictSettings
 from toolbox.console import FILE_ONLY, log
+from toolbox.data.framing import Framing
 from toolbox.engine.detection import Detection
 from toolbox.engine.distributed import RunningMeans, on_main
 from toolbox.engine.fitness import Fitness
@@ -68,7 +70,9 @@ class EvalHook(Hook):
         self.loader = data.eval_loader("val", runner.process, cached=True)
         # Scoring nothing now finds any fault that would otherwise wait for the first epoch to end.
         self.fitness = Fitness(save_best or self.scorer.main_key, self.scorer.score({}).summary)
-        runner.meta["best_key"] = self.fitness.key
+        runner.fitness, runner.meta["best_key"] = self.fitness, self.fitness.key
+        if patience and interval == "end":
+            log.warning("evaluation.patience has no effect here: evaluation.interval is 'end'.")
 
     def describe(self, runner: Runner) -> str:
         if self.interval == "end":
@@ -101,7 +105,8 @@ class EvalHook(Hook):
         self._stop_if_stalled(runner, runner.done)
 
     def after_train_epoch(self, runner: Runner) -> None:
-        if not runner.is_last_epoch and not self._is_due(runner):
+        self.is_behind = not runner.is_last_epoch and not self._is_due(runner)
+        if self.is_behind:
             return
         began, means = time.perf_counter(), RunningMeans()
 
@@ -125,13 +130,17 @@ class EvalHook(Hook):
         if not (best := on_main(lambda: load_checkpoint(folder.best) if folder.best.exists() else None)):
             return
         model = restore_model(best, folder.best)
+        if best.test_cfg != vars(self.detection.settings) or Framing.of(best.preprocessing) != runner.data.framing:
+            log.info("best.pt is from before the test settings changed, and is validated with its own.")
+            self.detection = replace(self.detection, settings=PredictSettings(**best.test_cfg))
+            runner.data.framing = Framing.of(best.preprocessing)
+            self.loader = runner.data.eval_loader("val", runner.process)
         runner.final = replace(self._evaluate(model, None), epoch=best.meta["epoch"])
         scores, key = runner.final.scores, self.fitness.key
-        log.info(
-            f"best.pt, of {place(runner, best.meta['epoch'])}, validated from the file:\n{self.scorer.describe(scores)}"
-        )
-        before, now = best.meta["metrics"].get(key), scores.summary[key]
-        if before is not None and abs(before - now) > _NOISE:
+        log.info(f"best.pt, of {place(runner, best.meta['epoch'])}, validated from the file:")
+        log.info(self.scorer.describe(scores))
+        before, now = self.fitness.added_to(best.meta["metrics"])[key], scores.summary[key]
+        if before and now is not None and abs(before - now) > _NOISE:
             log.warning(f"best.pt scores {key} {now:.4f} from its file, but scored {before:.4f} in training.")
         scores.summary = best.meta["metrics"] | scores.summary  # a hook may have added figures of its own
         if runner.process.is_main and (meta := best.meta | scores.record()) != best.meta:
@@ -141,9 +150,7 @@ class EvalHook(Hook):
             if runner.process.is_main:
                 summary = self.fitness.added_to(copy.deepcopy(self.scorer).score(found).summary)
                 write_json(runner.work_dir / "metrics_tta.json", summary, indent=2)
-                log.info(
-                    f"With test-time augmentation, {key} is {figure(summary[key])}; metrics_tta.json has the rest."
-                )
+                log.info(f"With test-time augmentation, {key} is {figure(summary[key])}.")
 
     def _evaluate(self, model: Any, observe: Any) -> Evaluation:
         began = time.perf_counter()
@@ -167,8 +174,8 @@ class EvalHook(Hook):
         if self.patience and done < runner.schedule.length and stalled >= _epochs(self.patience, runner):
             runner.is_stopping = True
             log.info(
-                f"Stopping early, after {place(runner, done)}: {self.fitness.key} has not risen for {stalled:g} epochs. To train "
-                "on, resume with a higher evaluation.patience, or None."
+                f"Stopping early, after {place(runner, done)}: {self.fitness.key} has not risen for {stalled:g} "
+                "epochs. To train on, resume with a higher evaluation.patience, or None."
             )
 
 

@@ -17,6 +17,7 @@ from toolbox.report.findings import explain
 from toolbox.report.page import SCORE_PLOTS, write_page
 from toolbox.report.studio import Studio
 from toolbox.structures.batch import Batch
+from toolbox.structures.schedule import UNITS
 
 _BATCHES, _ON_A_SHEET = 3, 16
 _SECONDS = 2.0
@@ -70,37 +71,27 @@ class ReportHook(Hook):
         if not (studio := self.studio):
             return
         folder, final, findings = WorkDir(runner.work_dir.resolve()), runner.final, None
-        best_epoch = final and final.epoch
+        schedule, reached = runner.schedule, final.epoch if final and final.epoch else 0
+        best_epoch = reached * schedule.unit_iters / schedule.iters_per_epoch
         studio.order("results.png", run_plots.results, plain(runner.history), best_epoch)
         if final:
             findings = explain(final, studio)
             with studio.attempt("detections.json"):
                 write_detections(runner.work_dir, final.scorer.index, final.found)
-        done, plugins = len(runner.history), runner.cfg.plugin_names
-        facts = {"Best epoch": f"{best_epoch} of {done}"} if final else {"Epochs": str(done)}
+        elif folder.best.exists():  # the page of the run's earlier, validated part says more than a new one could
+            studio.wait()
+            return
+        unit = UNITS[schedule.unit]
+        facts = {f"Best {unit}": f"{reached} of {runner.done}"} if final else {f"{unit.title()}s": str(runner.done)}
         facts["Time"] = str(timedelta(seconds=round(runner.seconds())))
         if self.seconds:
             facts["Training"] = f"{self.images / self.seconds:,.1f} images/s"
         if final:
             facts["Detecting"] = f"{final.speed:,.1f} images/s"
-        weights, needs = (
-            folder.best if final else folder.last,
-            [word for name in plugins for word in ("--plugin-dir", name)],
-        )
-        commands = {
-            "Find objects in new images": ["detbox", "predict", weights, "YOUR_IMAGES", *needs],
-            "Export it to ONNX": ["detbox", "export", weights, "--format", "onnx", *needs],
-            "Train on, for as long again": [
-                *("detbox", "train", folder.config, "--auto-resume", "--cfg-options"),
-                f"runner.max_minutes={2 * runner.max_minutes:g}"
-                if runner.max_minutes
-                else f"runner.max_epochs={2 * done}",
-            ],
-        }
         remarks = [] if final else ["The run was not validated, so there are no scores."]
-        if final and best_epoch == done:
-            remarks.append("The last epoch was the best, so a longer run may do better.")
-        write_page(studio, folder.path.name, facts, findings, commands, ("results.png", "labels.jpg"), remarks)
+        if reached == runner.done:
+            remarks.append(f"The last {unit} was the best, so a longer run may do better.")
+        write_page(studio, folder.path.name, facts, findings, _commands(runner), ("results.png", "labels.jpg"), remarks)
         for name in ("labels.jpg", "val_batch0_labels.jpg", "val_batch0_pred.jpg", SCORE_PLOTS[-1]):
             if (runner.work_dir / name).is_file():
                 runner.trackers.call("picture", runner.work_dir / name, runner.iter)
@@ -114,6 +105,24 @@ class ReportHook(Hook):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.images, self.seconds = state["images"], state["seconds"]
+
+
+def _commands(runner: Runner) -> dict[str, list[Any]]:
+    folder, schedule = WorkDir(runner.work_dir.resolve()), runner.schedule
+    weights = folder.best if runner.final else folder.last
+    plugins = [word for name in runner.cfg.plugin_names for word in ("--plugin-dir", name)]
+    flags = ["--gpus", runner.world_size] * (runner.world_size > 1) + ["--no-validate"] * (not runner.final)
+    longer = (
+        f"max_minutes={2 * runner.max_minutes:g}"
+        if runner.max_minutes
+        else f"max_{schedule.unit}s={2 * schedule.length}"
+    )
+    more = "evaluation.patience=None" if runner.done < schedule.length else f"runner.{longer}"
+    return {
+        "Find objects in new images": ["detbox", "predict", weights, "YOUR_IMAGES", *plugins],
+        "Export it to ONNX": ["detbox", "export", weights, "--format", "onnx", *plugins],
+        "Train on": ["detbox", "train", folder.config, "--auto-resume", *flags, "--cfg-options", more],
+    }
 
 
 def _recipe(runner: Runner) -> dict[str, Any]:

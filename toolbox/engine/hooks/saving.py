@@ -58,7 +58,7 @@ class CheckpointHook(Hook):
         )
         is_worth_it = self.interval != "end" and bool(schedule.unit == "epoch" or runner.scores)
         saves = is_kept or is_worth_it or runner.is_last_epoch
-        training = runner.state_dict() if saves else None
+        training, self.is_behind = runner.state_dict() if saves else None, not saves
         if not runner.process.is_main:
             return
         checkpoint = _published(runner)
@@ -92,8 +92,10 @@ class CheckpointHook(Hook):
     def _improves(self, runner: Runner) -> bool:
         if runner.metrics is None:
             return False
-        key = runner.meta["best_key"]
-        score, best = runner.metrics[key], self.best["metrics"].get(key) or 0 if self.best else -math.inf
+        # The old best is weighed again, since save_best may have changed since.
+        key, fitness = runner.meta["best_key"], runner.fitness
+        old = self.best and (fitness.added_to(self.best["metrics"]) if fitness else self.best["metrics"])
+        score, best = runner.metrics[key], old.get(key) or 0 if old else -math.inf
         # Of equal scores the later one has trained longer, unless it has stopped learning.
         return score > best or (score == best and not runner.step.skipped_in_a_row)
 

@@ -15,7 +15,7 @@ from toolbox.errors import UserError, listing
 from toolbox.models.layers.plain import shorten
 from toolbox.registry import MODELS, Count, config_path
 
-_ANY_SIZE = ({"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False}, {})
+_ANY_SIZE: list[dict[str, Any]] = [{"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False}]
 """What timm's transformers need to be told, if they take it."""
 _CAFFE = (False, (103.53, 116.28, 123.675), (1, 1, 1))
 
@@ -91,7 +91,7 @@ class TimmBackbone(nn.Module):
         import timm
 
         try:
-            for sizing in _ANY_SIZE[:-1]:
+            for sizing in _ANY_SIZE:
                 with suppress(TypeError):
                     return timm.create_model(self.name, features_only=True, **sizing, **options)
             return timm.create_model(self.name, features_only=True, **options)
@@ -122,9 +122,10 @@ def _stride_first(network: nn.Module) -> None:
 
 
 def _freeze_through(network: nn.Module, last: str) -> None:
-    """Up to the end of the module called `last`. timm may have put underscores for the dots in its name."""
-    wanted, has_begun = f"{last}.".replace("_", "."), False
-    modules = [(f"{name}.".replace("_", ".").startswith(wanted), module) for name, module in network.named_modules()]
+    """Up to the end of the module called `last`. timm may have wrapped it, or put underscores for dots."""
+    wanted, has_begun = f".{last}.".replace("_", "."), False
+    names = ((f".{name}.".replace("_", ".").removeprefix(".model"), module) for name, module in network.named_modules())
+    modules = [(name.startswith(wanted), module) for name, module in names]
     if not any(is_inside for is_inside, _ in modules):
         raise ValueError("This network has no stages that frozen_stages could count. Name its parts with `freeze`.")
     for is_inside, module in modules:

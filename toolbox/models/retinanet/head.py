@@ -34,7 +34,7 @@ class RetinaHead(nn.Module):
         strides: Sequence[int],
         depth: Count = 4,
         normalised: bool = False,
-        anchors: Anchors = Anchors(tuple(4 * 2 ** (step / 3) for step in range(3))),
+        anchors: Anchors = Anchors((4, 4 * 2 ** (1 / 3), 4 * 2 ** (2 / 3))),
         matcher: Matcher = Matcher(0.4, 0.5, rescue=True),
         alpha: Probability = 0.25,
         gamma: NonNegative = 2,

@@ -13,15 +13,17 @@ from toolbox.models.class_rows import NewClasses, carried_rows
 from toolbox.models.grid import Grid, flatten
 from toolbox.models.yolov5.anchors import COCO_ANCHORS, GOOD_RECALL, best_recall, fit_anchors
 from toolbox.models.yolov5.decoding import decode_boxes
-from toolbox.registry import MODELS, Part, Positive, Spec
+from toolbox.registry import MODELS, Part, Positive, Probability, Spec
 from toolbox.structures.batch import Progress, Targets
+
+_SURE = math.log(99)
 
 
 @MODELS.register_module()
 class YOLOv5Head(nn.Module):
     """`anchors` lists each level's (width, height) pairs in pixels. By default they are the loaded ones, or COCO's.
 
-    With `autoanchor`, a new run fits others if these would miss 2% of its boxes.
+    With `autoanchor`, a new run fits others if these fit no more than that share of its boxes; True is 98%.
     """
 
     def __init__(
@@ -30,7 +32,7 @@ class YOLOv5Head(nn.Module):
         in_channels: Sequence[int],
         strides: Sequence[int],
         anchors: Sequence[Sequence[tuple[Positive, Positive]]] | None = None,
-        autoanchor: bool = True,
+        autoanchor: bool | Probability = True,
         assigner: Annotated[Spec | None, Part(MODELS, "AnchorMatcher")] = None,
         loss: Annotated[Spec | None, Part(MODELS, "YOLOv5Loss")] = None,
         new_classes: NewClasses = "random",
@@ -77,7 +79,9 @@ class YOLOv5Head(nn.Module):
             if key in old and old[key].shape[1:] == fresh.shape[1:]:
                 parts = []
                 for own, loaded in zip(fresh.chunk(self.per_cell), old[key].chunk(self.per_cell), strict=True):
-                    parts += [loaded[:5], carried_rows(own[5:], loaded[5:], rows, self.new_classes)]
+                    # The row of a single class was never trained, and stood for certainty.
+                    classes = loaded[5:] if len(loaded) > 6 else torch.full_like(loaded[5:], _SURE * (loaded.ndim == 1))
+                    parts += [loaded[:5], carried_rows(own[5:], classes, rows, self.new_classes)]
                 adapted[key] = torch.cat(parts)
         return adapted
 
@@ -88,13 +92,14 @@ class YOLOv5Head(nn.Module):
         anchors, jittered = self.anchors.flatten(0, 1).numpy(), sides * rng.uniform(0.9, 1.1, (len(sides), 1))
         recall = best_recall(anchors, jittered, limit)
         log.info(f"Anchors: they fit {recall:.1%} of the training boxes.")
-        if recall <= GOOD_RECALL and self.autoanchor:
+        enough = GOOD_RECALL if isinstance(self.autoanchor, bool) else self.autoanchor
+        if recall <= enough and self.autoanchor:
             fitted = fit_anchors(sides, len(anchors), limit, rng).round(1)
             if (better := best_recall(fitted, jittered, limit)) > recall:
                 self.anchors.copy_(torch.from_numpy(fitted).view_as(self.anchors))
                 listed, recall = fitted.reshape(self.anchors.shape).tolist(), better
                 log.info(f"Autoanchor replaces them with {listed}, which fit {recall:.1%}.")
-        if recall <= GOOD_RECALL:
+        if recall <= enough:
             remedy = "Raise data.input_size, if they are tiny" if self.autoanchor else "Set model.head.autoanchor=True"
             log.warning(f"{1 - recall:.1%} of the training boxes fit no anchor, and will not be learnt. {remedy}.")
 
