@@ -40,7 +40,7 @@ def under(key: str) -> Iterator[None]:
 
 def config_path(*keys: str) -> str:
     """The dotted path of the component being built, with `keys` added."""
-    return ".".join(key for key in (*_keys.get(), *keys) if key)
+    return ".".join(str(key) for key in (*_keys.get(), *keys) if key != "")
 
 
 class Registry(mmengine.registry.Registry):

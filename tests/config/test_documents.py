@@ -8,7 +8,7 @@ from tests.support import DEMO, write_files
 from toolbox import UserError
 from toolbox.config import load_config
 
-YAML = f"_base_: {DEMO}\noptimizer: {{lr: 1e-3}}\nseed: 1\ndata:\n  classes: [no, on]\n  progressive: None\n"
+YAML = f"_base_: {DEMO}\noptimizer: {{lr: 1e-3}}\nseed: 1\ndata:\n  classes: [no, on, 010, 1:30]\n  progressive: None\n"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -18,7 +18,11 @@ def test_defaults_files_of_any_kind_and_overrides_merge_in_that_order(encoding):
     Path("c.py").write_text("_base_ = 'b.json'\nprecision = 'bf16'")
     cfg = load_config("c.py", {"precision": "fp32"})
     assert (cfg.optimizer.lr, cfg.seed, cfg.precision, cfg.log_level) == (1e-3, 2, "fp32", "INFO")
-    assert (cfg.data.classes, cfg.data.progressive, "max_epochs" in cfg.runner) == (("no", "on"), None, False)
+    assert (cfg.data.classes, cfg.data.progressive, "max_epochs" in cfg.runner) == (
+        ("no", "on", "010", "1:30"),
+        None,
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -27,6 +31,11 @@ def test_defaults_files_of_any_kind_and_overrides_merge_in_that_order(encoding):
         ("a.yaml", YAML + "sead: 3", "Did you mean 'seed'"),
         ("a.yaml", YAML + "runner: {max_epoch: 3}", "Did you mean 'max_epochs'"),
         ("a.yaml", YAML + "seed: 3", "`seed` stands twice"),
+        ("a.yaml", YAML + "ema:", "line 7: `ema` has no value"),
+        ("a.yaml", YAML + "ema: {1: 2}", "ema.1 is not a setting"),
+        ("a.yaml", YAML.replace("_base_", "_base"), "Did you mean '_base_'"),
+        ("a.py", "_base_ = './faster-rcnn_r50_fpn_1x_coco.py'", "MMDetection.*docs/migrating.md"),
+        ("a.py", f"_base_ = '{DEMO}'\ndata = dict(ann_file='a.json')", "data.ann_file is not a setting"),
         ("a.yaml", YAML + "ema: [", "Cannot read .*a.yaml.*line 7"),
         ("a.yaml", "ema: !!python/name:os.getcwd", "Cannot read"),
         ("a.yaml", "ema: &a [*a, *a]", "over a million"),

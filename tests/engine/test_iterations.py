@@ -41,6 +41,14 @@ def test_both_runners_take_the_same_steps(shapes):
     assert same_tensors(*(saved(run.work_dir / "weights/last.pt")["weights"] for run in runs))
 
 
+def test_saving_within_an_accumulated_update_changes_nothing_and_resumes_there(shapes):
+    options = iterations(6, optimizer_config__cumulative_iters=3, evaluation=None)
+    whole = saved(train(shapes, options | {"checkpoint_config.interval": "end"}).checkpoint)["weights"]
+    options["checkpoint_config.interval"] = 2
+    assert same_tensors(whole, saved(train(shapes, options).checkpoint)["weights"])
+    assert same_tensors(whole, saved(train(shapes, options, resume_from=4).checkpoint)["weights"])
+
+
 def test_a_workflow_gives_each_validation_its_batches():
     schedule = IterSchedule(5, 100, 0)
     schedule.pause_every(2)

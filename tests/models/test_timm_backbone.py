@@ -70,3 +70,22 @@ def test_a_download_that_fails_says_how_to_pass_a_file(shapes, monkeypatch):
     monkeypatch.setattr("timm.models._builder.load_pretrained", offline)
     with pytest.raises(UserError, match=r"no network.*model.backbone.pretrained=FILE"):
         runner_for(shapes, backbone(pretrained=True))
+
+
+def test_a_file_of_other_weights_is_refused(shapes):
+    torch.save({"backbone.stem.weight": torch.ones(3)}, "other.pth")
+    with pytest.raises(UserError, match="does not hold the weights of resnet10t. It lacks conv1"):
+        runner_for(shapes, backbone(pretrained="other.pth"))
+
+
+def test_weights_of_the_other_resnet_style_are_refused(shapes):
+    run = train(shapes, backbone("test_resnet", caffe_style=True) | {"runner.max_epochs": 1}, validate=False)
+    with pytest.raises(UserError, match="Set model.backbone.caffe_style=True"):
+        runner_for(shapes, backbone("test_resnet") | {"load_from": run.checkpoint})
+
+
+def test_a_normalisation_that_the_backbone_replaces_gets_a_notice_and_odd_strides_are_refused(shapes, logged):
+    runner_for(shapes, backbone() | {"model.mean": [1, 2, 3]})
+    assert "model.mean has no effect here: the backbone has its own normalisation." in logged
+    with pytest.raises(UserError, match="twice the one before"):
+        runner_for(shapes, backbone() | {"model.strides": [8, 32, 16]})

@@ -76,7 +76,9 @@ def _read(folder: WorkDir) -> _Run:
         )
     meta, history = load_checkpoint(file).meta, _history(folder.path / "results.csv")
     scores = {key: (meta["metrics"] or {}).get(key) for key in _SCORES}
-    scores |= {"best epoch": meta["epoch"], "epochs": len(history), "seconds": round(history[-1]["seconds"])}
+    best = next((row["epoch"] for row in history if row.get("iter") == meta["epoch"]), meta["epoch"])
+    scores |= {"best epoch": f"{best:g}", "epochs": f"{history[-1]['epoch']:g}"}
+    scores["seconds"] = round(history[-1]["seconds"])
     return _Run(scores, flattened(merge(Config({}, {}).experiment(), meta["config"])), history)
 
 

@@ -186,6 +186,9 @@ def build_runner(
 def _build_model(cfg: Config, data: Any, process: Process, resumed: Checkpoint | None) -> nn.Module:
     classes = list(data.indexes["train"].classes)
     model = MODELS.build(cfg.model, "model", num_classes=len(classes))
+    for key, reason in getattr(model, "idle_settings", dict)().items():
+        if key in cfg.model:
+            log.warning(f"model.{key} has no effect here: {reason}.")
     if cfg.freeze:
         freeze(model, cfg.freeze)
     if cfg.model.get("norm_eval") == "auto":

@@ -16,6 +16,7 @@ from toolbox.config.space import Space, default_space, parse_space, value_at
 from toolbox.config.tree import as_source, differences
 from toolbox.console import log, table
 from toolbox.engine.hooks import Hook, Runner
+from toolbox.engine.hooks.base import place
 from toolbox.engine.work_dir import ROOT, WorkDir
 from toolbox.errors import DetboxError, UserError, listing
 from toolbox.evaluation.scoring import figure
@@ -92,7 +93,7 @@ class _Pruning(Hook):
             self.stage = stage
             self.trial.report(runner.metrics[runner.meta["best_key"]], stage)
             if self.trial.should_prune():
-                raise self.pruned(f"Pruned after epoch {runner.epoch + 1}: most trials had done better by now.")
+                raise self.pruned(f"Pruned after {place(runner)}: most trials had done better by now.")
 
 
 class _Search:

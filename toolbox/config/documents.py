@@ -16,16 +16,23 @@ _MOST_BYTES, _MOST_VALUES = 2**22, 10**6
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         _unique([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+        for key, value in node.value:
+            if value.tag.endswith("null") and not value.value:
+                raise ValueError(
+                    f"line {key.start_mark.line + 1}: `{key.value}` has no value. Remove it, or to switch it off write null."
+                )
         return super().construct_mapping(node, deep)
 
 
-# YAML 1.1 reads 1e-3 as text, and a class called `no` or `on` as a truth value.
+# YAML 1.1 reads 1e-3 as text, 010 as 8, 1:30 as 90, and a class called `no` or `on` as a truth value.
 _Loader.yaml_implicit_resolvers = {
-    first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith(("bool", "timestamp"))]
+    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith(("null", "merge"))]
     for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
+_WHOLE = r"[-+]?(0|[1-9][\d_]*)"
+_Loader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(rf"{_WHOLE}$"), "-+0123456789")
 _Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789"
+    "tag:yaml.org,2002:float", re.compile(rf"({_WHOLE}(\.\d*)?|[-+]?\.\d+)([eE][-+]?\d+)?$"), "-+.0123456789"
 )
 _Loader.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile(r"(?i)(true|false)$"), "tTfF")
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"None$"), "N")
@@ -45,6 +52,8 @@ def read_document(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict) or not all(isinstance(key, str) for key in values):
         raise UserError(f"{path} must hold a mapping of settings, such as `_base_` and `data`.")
+    if near := next((key for key in values if key != "_base_" and key.strip("_").lower() in ("base", "bases")), None):
+        raise UserError(f"{path}: {near!r} is not a setting. Did you mean '_base_'?")
     waiting: list[Any] = [values]
     for value in waiting:  # YAML's aliases can describe far more than they spell out
         waiting += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()

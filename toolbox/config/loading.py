@@ -26,9 +26,9 @@ def load_config(file: str | Path, overrides: Mapping[str, Any] | None = None, da
     path = find_config(file)
     try:
         return _resolve(path, dict(overrides or {}), data)
-    except UserError:
+    except UserError as error:
         if not _is_shipped(path):
-            explain_foreign(path)
+            explain_foreign(path, error)
         raise
 
 

@@ -179,7 +179,7 @@ class EpochBasedRunner:
         try:
             inputs = {name: tensor[:1] for name, tensor in batch.inputs.items()}
             self.step.objective(inputs, Targets(*(column[:1] for column in batch.targets)), self.progress)
-        except (TypeError, AttributeError, ValueError, IndexError, RuntimeError) as error:
+        except (AssertionError, TypeError, AttributeError, ValueError, IndexError, RuntimeError) as error:
             frame = next(
                 f for f in reversed(traceback.extract_tb(error.__traceback__)) if "torch" not in Path(f.filename).parts
             )
@@ -220,7 +220,9 @@ class EpochBasedRunner:
             self.progress.fraction.fill_(self.schedule.fraction(self.iter))
             self.progress.last_phase.fill_(self.schedule.in_last_phase(self.iter))
             self.call_hook("before_train_iter", batch_idx=position, data_batch=batch)
-            losses = self.step(batch, self.progress, self.optimizer, position, self.epoch_length)
+            # A pause to evaluate or save must not cut an update's batches short.
+            stretch = (self.iter, self.max_iters) if self.schedule.unit == "iter" else (position, self.epoch_length)
+            losses = self.step(batch, self.progress, self.optimizer, *stretch)
             self.call_hook("after_train_iter", batch_idx=position, data_batch=batch, outputs=losses)
             self.iter += 1
             position += 1
@@ -259,6 +261,7 @@ class EpochBasedRunner:
             "parameters": self._parameter_names(),
             "precision": self.step.precision,
             "scaler": self.step.scaler.state_dict(),
+            "unfinished": self.step.unfinished(),
             "history": self.history,
             "hooks": {name: hook.state_dict() for name, hook in self._stateful_hooks()},
             "random": dist.all_gather_object(random_state(self.process)),
@@ -278,6 +281,8 @@ class EpochBasedRunner:
         own = self.optimizer.state_dict()
         own["state"] = {i: by_name[name] for i, name in enumerate(self._parameter_names()) if name in by_name}
         self.optimizer.load_state_dict(own)
+        if state.get("unfinished"):
+            self.step.take_up(state["unfinished"])
         if state["scaler"]:
             self.step.scaler.load_state_dict(state["scaler"])
         for name, hook in self._stateful_hooks():

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from mmengine import dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from toolbox.compiling import Compiled
 from toolbox.engine.distributed import copy_back, norm_statistics
+from toolbox.errors import UserError
 from toolbox.hardware import autocast
 from toolbox.registry import STEPS, Positive, PositiveInt
 from toolbox.signatures import signature_of
@@ -120,11 +122,38 @@ class TrainStep:
             if self.statistics:
                 self.statistics_before = torch.cat(self.statistics)
         with self.parallel.no_sync() if self.parallel and not self.updated else nullcontext():
-            losses = self.forward(batch.inputs, batch.targets, progress)
+            losses = self._losses(batch, progress)
             self.scaler.scale(losses["loss"] * (self.images if self.nominal_batch else 1 / len(self.group))).backward()
         if self.updated:
             self._update(optimizer)
         return {name: value.detach() for name, value in losses.items()}
+
+    def unfinished(self) -> dict[str, Any] | None:
+        """The update that is being added up, if any, with the mean of the ranks' gradients. Every rank must call it."""
+        if self.updated or not self.group:
+            return None
+        gradients = {name: p.grad.clone() for name, p in self.objective.named_parameters() if p.grad is not None}
+        for gradient in gradients.values():
+            dist.all_reduce(gradient, "mean")
+        return {"group": (self.group.start, self.group.stop), "gradients": gradients}
+
+    def take_up(self, unfinished: dict[str, Any]) -> None:
+        self.group = range(*unfinished["group"])
+        self.statistics_before = torch.cat(self.statistics) if self.statistics else self.statistics_before
+        for name, parameter in self.objective.named_parameters():
+            if parameter.requires_grad and name in unfinished["gradients"]:
+                parameter.grad = torch.empty_like(parameter).copy_(unfinished["gradients"][name])
+
+    def _losses(self, batch: Batch, progress: Progress) -> dict[str, Tensor]:
+        try:
+            return self.forward(batch.inputs, batch.targets, progress)
+        except RuntimeError as error:
+            if "find_unused_parameters" not in str(error):
+                raise
+            raise UserError(
+                "Some of the model's parameters take no part in the loss, and the processes wait for their gradients. "
+                "Set dist_params.find_unused_parameters=True."
+            ) from None
 
     def _update(self, optimizer: torch.optim.Optimizer) -> None:
         self.scaler.unscale_(optimizer)

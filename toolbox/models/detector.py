@@ -1,5 +1,6 @@
 """What the 2D detectors share: the input's normalisation, a backbone, a neck, and NMS."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -12,6 +13,7 @@ from toolbox.models.layers.blocks import Activation, Blocks
 from toolbox.models.layers.folding import batch_norms
 from toolbox.models.suppression import suppress
 from toolbox.registry import MODELS, Part, Positive, PositiveInt, Spec, config_path
+from toolbox.signatures import signature_of
 from toolbox.structures.batch import Progress, Targets
 from toolbox.structures.detections import Detections
 
@@ -41,6 +43,8 @@ class Detector(nn.Module):
         norm_eval: bool | Literal["auto", "frozen"] = False,
     ) -> None:
         super().__init__()
+        if not strides or any(coarse != 2 * fine for fine, coarse in itertools.pairwise(strides)):
+            raise ValueError(f"Each of the strides must be twice the one before, as in (8, 16, 32), not {strides}.")
         blocks = Blocks(depth, width, depthwise, activation)
         self.backbone = MODELS.build(backbone, "backbone", blocks=blocks, strides=strides)
         levels: dict[str, Any] = {
@@ -67,6 +71,15 @@ class Detector(nn.Module):
             for norm in batch_norms(self).values():
                 norm.eval()
         return self
+
+    def idle_settings(self) -> dict[str, str]:
+        """Arguments that these parts have no use for, each with the reason."""
+        idle = {}
+        if getattr(self.backbone, "normalisation", None):
+            idle |= dict.fromkeys(("rgb", "mean", "std"), "the backbone has its own normalisation")
+        if not any("blocks" in signature_of(type(part)).hints for part in self.children()):
+            idle |= dict.fromkeys(vars(Blocks()), "no part is built from YOLO's blocks")
+        return idle
 
     def features(self, images: Tensor) -> Any:
         """images: (B, 3, H, W) uint8 BGR."""

@@ -55,6 +55,12 @@ def load_for_fine_tuning(model: Any, classes: Sequence[str], checkpoint: Checkpo
             f"{name} holds a model with {checkpoint.model['head']['type']}, whose backbone and head both differ from "
             "this config's. Use the config of that family, or pass matching weights with --load-from."
         )
+    is_caffe = checkpoint.model.get("backbone", {}).get("caffe_style", False)
+    if not pretrained and is_caffe != getattr(getattr(model, "backbone", None), "caffe_style", is_caffe):
+        raise UserError(
+            f"The ResNet in {name} has the same shapes as this config's, but other strides and input colours. "
+            f"Set model.backbone.caffe_style={is_caffe}."
+        )
     share = sum(map(torch.numel, fitting.values())) / sum(map(torch.numel, own.values()))
     if share < _LEAST_SHARE:
         raise UserError(
@@ -104,9 +110,13 @@ def check_frozen(model: Any, loaded: Collection[str] = ()) -> None:
     units = tuple(f"{name.rpartition('.')[0]}." for name in batch_norms(model))
     if getattr(model, "norm_eval", False) and any(k.startswith(units) and k not in loaded for k in model.state_dict()):
         model.norm_eval = False
+        remedy = (
+            " Random weights need about ten times a fine-tune's rate, as in configs/demo.py, or a recipe from "
+            "configs/yolox."
+        )
         log.warning(
-            "model.norm_eval has no effect here: load_from does not give every BatchNorm its statistics. Random "
-            "weights need about ten times a fine-tune's rate, as in configs/demo.py, or a recipe from configs/yolox."
+            "model.norm_eval has no effect here: some BatchNorm layers start without trained statistics."
+            + remedy * (not loaded)
         )
     frozen = {key for key, parameter in model.named_parameters() if not parameter.requires_grad}
     if unloaded := sorted(frozen.difference(loaded)):

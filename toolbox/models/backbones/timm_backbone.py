@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from toolbox.console import log
@@ -49,7 +50,7 @@ class TimmBackbone(nn.Module):
         self.is_channels_last = "NHWC" in str(getattr(self.network, "output_fmt", ""))
         facts = self.network.pretrained_cfg
         own = (True, *(tuple(255 * value for value in facts[key]) for key in ("mean", "std")))
-        self.normalisation = _CAFFE if caffe_style else own
+        self.normalisation, self.caffe_style = _CAFFE if caffe_style else own, caffe_style
         if caffe_style:
             _stride_first(self.network)
         if frozen_stages > len(levels):
@@ -76,8 +77,7 @@ class TimmBackbone(nn.Module):
         log.info(f"Loading the weights of {self.name} from {file or 'the Hugging Face Hub, or its cache'}")
         logging.getLogger("timm").setLevel(logging.ERROR)
         try:
-            trained = self._create(pretrained=True, pretrained_cfg_overlay={"file": str(file)} if file else None)
-            self.network.load_state_dict(trained.state_dict())
+            trained = self._seeded(pretrained=True, pretrained_cfg_overlay={"file": str(file)} if file else None)
         except Exception as error:
             reason = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
             raise UserError(
@@ -85,7 +85,22 @@ class TimmBackbone(nn.Module):
                 f"co/timm/{self.name} on a machine with a network, and pass it with --cfg-options "
                 "model.backbone.pretrained=FILE. For random weights, set that key to False."
             ) from None
+        # timm passes over what a file lacks, so those weights are still what the seed made them.
+        fresh = self._seeded() if file else {}
+        if lacking := [
+            key for key, value in fresh.items() if value.ndim > 1 and value.std() and value.equal(trained[key])
+        ]:
+            raise UserError(
+                f"model.backbone.pretrained: {file} does not hold the weights of {self.name}. It lacks "
+                f"{listing(lacking, 3)}. Pass a detector's checkpoint with --load-from instead."
+            )
+        self.network.load_state_dict(trained)
         return True
+
+    def _seeded(self, **options: Any) -> dict[str, Tensor]:
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            return self._create(**options).state_dict()
 
     def _create(self, **options: Any) -> Any:
         import timm
@@ -116,7 +131,10 @@ def _known(name: str) -> str:
 def _stride_first(network: nn.Module) -> None:
     blocks: list[Any] = [block for block in network.modules() if type(block).__name__ == "Bottleneck"]
     if not blocks:
-        raise ValueError("caffe_style is for ResNets of 50 layers or more.")
+        raise ValueError(
+            "caffe_style is for ResNets of 50 layers or more. For another network with timm's weights, set "
+            "caffe_style=False, pretrained=True and, at the top level, load_from=None."
+        )
     for block in blocks:
         block.conv1.stride, block.conv2.stride = block.conv2.stride, block.conv1.stride
 
@@ -127,7 +145,10 @@ def _freeze_through(network: nn.Module, last: str) -> None:
     names = ((f".{name}.".replace("_", ".").removeprefix(".model"), module) for name, module in network.named_modules())
     modules = [(name.startswith(wanted), module) for name, module in names]
     if not any(is_inside for is_inside, _ in modules):
-        raise ValueError("This network has no stages that frozen_stages could count. Name its parts with `freeze`.")
+        raise ValueError(
+            "This network has no stages that frozen_stages could count. Set frozen_stages=0, and name the parts to "
+            "freeze with `freeze`."
+        )
     for is_inside, module in modules:
         if has_begun and not is_inside:
             return
