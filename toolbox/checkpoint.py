@@ -24,6 +24,10 @@ FORMAT = "detbox"
 VERSION = 1
 
 
+class UnknownCheckpoint(UserError):
+    """No importer recognises the file, though a plugin's might."""
+
+
 @dataclass
 class Checkpoint:
     """Enough to predict with. `training` makes it enough to resume from."""
@@ -46,6 +50,11 @@ class Checkpoint:
     def is_imported(self) -> bool:
         """Whether an importer worked out the model and classes from another project's file."""
         return "imported_from" in self.meta
+
+    @property
+    def kind(self) -> str:
+        """Of the model's input."""
+        return self.preprocessing.get("kind", "images")
 
     def score_thresholds(self, chosen: float | None = None) -> list[float]:
         """For each class: the `chosen` one, or else that with the best F1 in validation."""
@@ -91,7 +100,7 @@ def load_checkpoint(name: str | Path) -> Checkpoint:
     for importer in importers.values():
         if checkpoint := importer(content, path):
             return checkpoint
-    raise UserError(
+    raise UnknownCheckpoint(
         f"{path} is not a checkpoint that detbox knows. Give one that it wrote, or one from the authors of: "
         f"{', '.join(importers)}."
     )

@@ -199,6 +199,10 @@ DATASETS = Registry("data set", "toolbox.data.image_data")
 FORMATS = Registry("data format", "toolbox.data.formats")
 PIPELINES = Registry("transform", "toolbox.data.transforms")
 METRICS = Registry("metric", "toolbox.evaluation.coco", "toolbox.evaluation.voc")
+REPORTERS = Registry("reporter", "toolbox.report.images")
+"""What draws and explains a data set's `kind` of input."""
+INPUTS = Registry("kind of input", "toolbox.inference.images")
+"""What reads, prepares and draws a `kind` of input in prediction."""
 OPTIMIZERS = Registry("optimizer", "toolbox.engine.optimizers")
 POLICIES = Registry("schedule policy", "toolbox.engine.policies", type_key="policy")
 STEPS = Registry("train step", "toolbox.engine.step")

@@ -151,6 +151,14 @@ def test_an_edited_image_is_cached_afresh(tmp_path):
     root = write_coco(tmp_path / "data", {1: "a"}, train=[[(1, (1, 1, 9, 9))]], val=[[]])
     data = ImageData(str(root))
     data.load("train")
-    before = open_cache(data.indexes["train"], lambda size: size, None, True)[0][0, 0].tolist()
+    before = open_cache(data.indexes["train"].files, data.indexes["train"].sizes, lambda size: size, None, True)[0][
+        0, 0
+    ].tolist()
     os.utime(write_image(root / "train/1.png", colour=(1, 2, 3)), (1, 1))
-    assert open_cache(data.indexes["train"], lambda size: size, None, True)[0][0, 0].tolist() == [3, 2, 1] != before
+    assert (
+        open_cache(data.indexes["train"].files, data.indexes["train"].sizes, lambda size: size, None, True)[0][
+            0, 0
+        ].tolist()
+        == [3, 2, 1]
+        != before
+    )

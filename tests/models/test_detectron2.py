@@ -102,8 +102,8 @@ def test_a_zoo_file_gives_the_pyramid_that_its_arrays_describe_and_predicts(name
         ):
             assert (ours - theirs).norm() < 1e-4 * theirs.norm()
     predictor = toolbox.Predictor(file, score_thr=0.01)
-    assert predictor.framing.canvas(type(predictor.framing.size)(480, 640)) == (800, 1088)
-    predictor.framing = predictor.framing.scaled(0.08)
+    assert predictor.input.framing.canvas(type(predictor.input.framing.size)(480, 640)) == (800, 1088)
+    predictor.input.framing = predictor.input.framing.scaled(0.08)
     (found,) = predictor(noise(1)[0].permute(1, 2, 0).numpy())
     assert (len(found), checkpoint.classes[0], checkpoint.class_ids[-1]) == (100, "person", 90)
 

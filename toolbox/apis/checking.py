@@ -2,22 +2,18 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from toolbox.config import import_plugins, load_config
 from toolbox.config.overrides import apply_overrides
+from toolbox.config.plugins import import_shipped
 from toolbox.console import log, recorded_log, track
-from toolbox.data.catalog.checks import box_counts
-from toolbox.data.painting import paint
-from toolbox.data.sampler import TrainSampler, evaluation_batches
 from toolbox.errors import UserError
 from toolbox.files import claim_numbered, make_dir
-from toolbox.registry import DATASETS
-from toolbox.report.drawing import draw_boxes, object_captions
+from toolbox.registry import DATASETS, REPORTERS
 from toolbox.structures.problems import Problem
-from toolbox.structures.schedule import Schedule
 
 
 def check_data(
@@ -44,18 +40,31 @@ def _open(paths: Sequence[str], overrides: Mapping[str, Any], plugin_dir: Sequen
     import_plugins(plugin_dir)
     if other := next((key for key in overrides if not key.startswith("data.") or key == "data.root"), None):
         raise UserError(f"{other} has no bearing on checking a path. Only data.* keys other than data.root do.")
-    data = DATASETS.build(apply_overrides({"data": {"root": list(paths)}}, overrides)["data"], "data", "ImageData")
-    data.load("train", "val", "test")
-    return data
+    section = apply_overrides({"data": {"root": list(paths)}}, overrides)["data"]
+
+    def load(default_type: str) -> Any:
+        data = DATASETS.build(section, "data", default_type)
+        data.load("train", "val", "test")
+        return data
+
+    def recognised() -> str | None:
+        path = Path(paths[0]).expanduser()
+        return next((name for name, kind in DATASETS.components().items() if kind.recognises(path)), None)
+
+    if name := recognised():
+        return load(name)
+    with suppress(UserError):
+        if not (data := load("ImageData")).has_errors:
+            return data
+    import_shipped()  # only now, since they import torch
+    return load(recognised() or "ImageData")
 
 
 def _summary(data: Any) -> dict[str, Any]:
     return {
         "format": "+".join(data.formats),
         "classes": list(data.indexes["train"].classes),
-        "splits": {
-            k: {"images": len(index), "boxes": int(box_counts(index).sum())} for k, index in data.indexes.items()
-        },
+        "splits": data.counts(),
         "problems": [problem._asdict() for problem in dict.fromkeys(data.problems)],
     }
 
@@ -78,21 +87,11 @@ def browse_data(
     images.describe()
     if split not in images.indexes:
         raise UserError(f"The data has no {split} split apart from val. Use --split val.")
-    samples = images.samples(split, augmented=split == "train", seed=cfg.seed)
-    if split == "train":
-        schedule = Schedule(1, -(-count // images.batch_size), int(last_phase))
-        sizing = replace(images.sizing, progressive=None)
-        batches = list(TrainSampler(len(samples), images.batch_size, sizing, schedule, cfg.seed))
-    else:
-        count = min(count, len(samples))
-        batches = evaluation_batches(list(map(samples.index.size, range(count))), images.framing, 1, 0, 1)
     if out_dir and any(Path(out_dir).glob("*")):
         raise UserError(f"{out_dir} is not empty. Name another --out-dir.")
     folder = make_dir(Path(out_dir)) if out_dir else claim_numbered(Path("work_dirs") / f"{cfg.name}_browse")
-    for draw in track([draw for batch in batches for draw in batch][:count], "Drawing", count):
-        sample = samples[draw]
-        captions = object_captions(sample.labels, sample.ignore, samples.index.classes)
-        picture = draw_boxes(paint(sample.plan), sample.boxes, sample.labels, captions)
-        picture.save(folder / f"{draw.number:03}_{Path(sample.meta.file).stem[:100]}.jpg", quality=90)
-    log.info(f"{count} samples of {split} are in {folder}")
+    samples, reporter = images.first_samples(split, count, cfg.seed, last_phase), REPORTERS.get(images.kind)(images)
+    for number, sample in enumerate(track(samples, "Drawing", len(samples))):
+        reporter.draw_sample(sample).save(folder / f"{number:03}_{Path(sample.meta.file).stem[:100]}.jpg", quality=90)
+    log.info(f"{len(samples)} samples of {split} are in {folder}")
     return folder

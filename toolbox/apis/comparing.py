@@ -21,7 +21,7 @@ from toolbox.report.fonts import legible
 from toolbox.report.studio import Studio
 from toolbox.report.tables import write_csv
 
-_SCORES = ("mAP", "mAP50", "precision", "recall")
+_SCORES = ("mAP", "mAP50", "NDS", "precision", "recall")
 _SCORED_ON = (
     "data.root",
     "data.val.split",
@@ -47,6 +47,9 @@ def compare(runs: Sequence[str | Path], out_dir: str | Path | None = None) -> Pa
     keys = dict.fromkeys(key for run in read.values() for key in run.settings)
     differing = [key for key in keys if len({repr(run.settings.get(key)) for run in read.values()}) > 1]
 
+    for key in (key for key in _SCORES[1:] if all(run.scores[key] is None for run in read.values())):
+        for run in read.values():
+            del run.scores[key]
     rows = [[name, *(figure(v) if k in _SCORES else v for k, v in run.scores.items())] for name, run in read.items()]
     log.info(table([["run", *next(iter(read.values())).scores], *rows]))
     settings = [[key, *(_brief(run.settings.get(key)) for run in read.values())] for key in differing]
@@ -56,7 +59,8 @@ def compare(runs: Sequence[str | Path], out_dir: str | Path | None = None) -> Pa
 
     folder = make_dir(Path(out_dir)) if out_dir else claim_numbered(ROOT / "compare")
     with closing(Studio(folder)) as studio:
-        studio.order("compare.png", run_plots.comparison, {name: run.history for name, run in read.items()})
+        second = next((key for key in _SCORES[1:] if key in next(iter(read.values())).scores), "mAP50")
+        studio.order("compare.png", run_plots.comparison, {name: run.history for name, run in read.items()}, second)
         lines = [
             {"run": name, **run.scores, **{k: run.settings.get(k) for k in differing}} for name, run in read.items()
         ]

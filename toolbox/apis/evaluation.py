@@ -21,14 +21,12 @@ from toolbox.engine.detection import Detection
 from toolbox.engine.distributed import joined, on_main
 from toolbox.engine.work_dir import ROOT, WorkDir
 from toolbox.errors import UserError, listing
-from toolbox.evaluation.coco_files import read_results, write_detections
 from toolbox.evaluation.metric import Scores
 from toolbox.evaluation.scoring import Evaluation, Scorer
 from toolbox.files import claim_numbered, make_dir, write_json
 from toolbox.hardware import choose_precision
-from toolbox.models.weights import restore_model
-from toolbox.registry import DATASETS, HOOKS, check_arguments, under
-from toolbox.report.findings import explain
+from toolbox.models.weights import model_spec, restore_model
+from toolbox.registry import DATASETS, HOOKS, REPORTERS, check_arguments, under
 from toolbox.report.page import write_page
 from toolbox.report.studio import Studio
 from toolbox.structures.detections import Detections, View
@@ -82,6 +80,8 @@ def _evaluate(
         saved = load_checkpoint(checkpoint) if checkpoint else None
         import_shipped(saved.plugins if saved else [])
         data = DATASETS.build(cfg.data, "data", "ImageData")
+        if saved and (kind := saved.kind) != data.kind:
+            raise UserError(f"{checkpoint} is for {kind}, but this config is for {data.kind}. Use its own config.")
         data.load_for_testing(split, saved.meta.get("data", {}) if saved else {}, images=saved is not None)
         if saved:
             saved = _share_classes(saved, data, split)
@@ -94,15 +94,15 @@ def _evaluate(
             log.warning("tta has no effect here: --tta is not given.")
         views = cfg.tta.views() if tta else [View()]
         source, began = Path(str(detections)), time.perf_counter()
-        found = _detect(cfg, saved, checkpoint, data, split, process, views) if saved else read_results(source, index)
+        found = _detect(cfg, saved, checkpoint, data, split, process, views) if saved else scorer.main.read(source)
         speed = len(index) / (time.perf_counter() - began)
         if not saved and len(found) < len(index) / 2:
             log.warning(
                 f"{source} covers only {len(found)} of the split's {len(index)} images. The rest count as missed."
             )
-        pixels = data.samples(split).pixels if saved or all(map(os.path.isfile, index.files.tolist())) else None
-        evaluation = Evaluation(scorer, found, Scores(), pixels, speed if saved else 0)
-        return on_main(partial(_report, cfg, evaluation, checkpoint or source, split))
+        samples = data.samples(split) if saved or all(map(os.path.isfile, index.files.tolist())) else None
+        evaluation = Evaluation(scorer, found, Scores(), samples, speed if saved else 0)
+        return on_main(partial(_report, cfg, data, evaluation, checkpoint or source, split))
 
 
 def _share_classes(saved: Checkpoint, data: Any, split: str) -> Checkpoint:
@@ -126,18 +126,19 @@ def _share_classes(saved: Checkpoint, data: Any, split: str) -> Checkpoint:
 def _detect(
     cfg: Config, saved: Checkpoint, name: object, data: Any, split: str, process: Process, views: list[View]
 ) -> dict[int, Detections]:
+    spec = model_spec(cfg.model, data)
     if saved.is_imported:
-        model = restore_model(saved, name, cfg.model)  # the authors' files leave out the activation
+        model = restore_model(saved, name, spec)  # the authors' files leave out the activation
     else:
         model = restore_model(saved, name)
-        if changed := [key for key, *_ in differences(saved.model, cfg.model, "model")]:
+        if changed := [key for key, *_ in differences(saved.model, spec, "model")]:
             log.warning(f"The checkpoint's own model is used. The config's differs from it in {listing(changed)}.")
-        if saved.preprocessing["size"] != data.preprocessing()["size"]:
+        if saved.preprocessing.get("size") != data.preprocessing().get("size"):
             size = "x".join(map(str, saved.preprocessing["size"]))
-            log.warning(f"The run was evaluated at {size}, but data.test_size in this config is {data.test_size}.")
+            log.warning(f"The run was evaluated at {size}, but data.test_size in this config is another.")
     precision = choose_precision(cfg.precision, process.device)
     log.info(
-        f"Detecting at {data.framing}, on {process.device}, in {precision}"
+        f"Detecting at {data.describe_sizes(training=False)}, on {process.device}, in {precision}"
         + f", in {len(views)} views" * (len(views) > 1)
     )
     found = Detection(cfg.test_cfg, process.device, precision).of_views(model, data, split, process, views)
@@ -145,14 +146,14 @@ def _detect(
     return {image: detections.relabelled(table) for image, detections in found.items()}
 
 
-def _report(cfg: Config, evaluation: Evaluation, source: str | Path, split: str) -> dict[str, Any]:
+def _report(cfg: Config, data: Any, evaluation: Evaluation, source: str | Path, split: str) -> dict[str, Any]:
     """`source` is the checkpoint, or the file of detections."""
     scorer, folder = evaluation.scorer, _output_folder(cfg)
     is_own = Path(source).resolve() == (folder / "detections.json").resolve()
     with closing(Studio(folder)) as studio:
         if has_report := cfg.report is not None and scorer.index.labelled:
             studio.warm_up()
-        write_detections(folder, scorer.index, None if is_own else evaluation.found)
+        scorer.main.write(folder, None if is_own else evaluation.found)
         if not scorer.index.labelled:
             (folder / "metrics.json").unlink(missing_ok=True)
             log.info(
@@ -163,7 +164,7 @@ def _report(cfg: Config, evaluation: Evaluation, source: str | Path, split: str)
         write_json(folder / "metrics.json", scores.summary, indent=2)
         log.info(f"{scorer.describe(scores)}\nmetrics.json and detections.json are in {folder}")
         if has_report and scores.summary.get("mAP") is not None:
-            findings = explain(replace(evaluation, scores=scores), studio)
+            findings = REPORTERS.get(data.kind)(data).explain(replace(evaluation, scores=scores), studio)
             facts = {"Detecting": f"{evaluation.speed:,.1f} images/s"} if evaluation.speed else {}
             remark = "The thresholds here are the best for this split. Prediction keeps those that its checkpoint has."
             write_page(studio, f"{Path(source).name} on {split}", facts, findings, {}, remarks=[remark])

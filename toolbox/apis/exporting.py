@@ -49,7 +49,7 @@ def _agreement(predictor: Predictor, session: Any) -> float:
     rng, agreed = np.random.default_rng(0), []
     for count, size in ((1, Size(640, 400)), (3, Size(480, 640))):
         pictures = [resize(rng.integers(0, 256, (12, 12, 3), np.uint8), size) for _ in range(count)]
-        batch = predictor.batch(pictures, predictor.framing.canvas(size))
+        ((_, batch),) = predictor.input.batches(pictures)
         images = batch.inputs["images"].permute(0, 2, 3, 1).numpy()
         outputs = session.run(None, {"images": images, "score_thr": np.array(predictor.thresholds, "f4")})
         for own, boxes, scores, labels in zip(predictor.detect.in_input_pixels(batch), *outputs, strict=True):

@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from toolbox.console import log, track
-from toolbox.data.images import EXTENSIONS, KNOWN_EXTENSIONS, is_image
 from toolbox.errors import DetboxError, UserError, listing
 from toolbox.files import claim_numbered, make_dir, signature, write_json
 from toolbox.inference.predictor import Predictor
-from toolbox.report.drawing import draw_boxes, scored_captions
 
 _RESULTS = "predictions.json"
 _WRITTEN = ".detbox-pictures"
@@ -19,24 +16,24 @@ _WRITTEN = ".detbox-pictures"
 
 def predict_files(predictor: Predictor, source: str, out_dir: str | Path | None = None) -> Path:
     """Run on an image or a folder of them, and return the folder of results, which mirrors the source's."""
-    files = _list_images(source)
+    found = _without_ours(list(predictor.input.find(source)), Path(source))
+    files = {file: name for file, name, _ in found}
     folder = _output_folder(out_dir, files)
     unreadable: list[UserError] = []
 
-    def readable() -> Iterator[tuple[str, np.ndarray]]:
-        for file in files:
+    def readable() -> Iterator[tuple[str, Any]]:
+        for file, _, item in found:
             try:
-                yield file, predictor.read(file)
+                yield file, predictor.input.read(item)
             except UserError as error:
                 unreadable.append(error)
 
     results = []
     try:
         for prediction, pixels in track(predictor.stream(readable()), "Predicting", len(files)):
-            captions = scored_captions(prediction, predictor.classes)
             target = folder / files[str(prediction.file)]
             make_dir(target.parent)
-            draw_boxes(pixels, prediction.boxes, prediction.labels, captions).save(target, quality=90)
+            predictor.input.draw(pixels, prediction, predictor.classes).save(target, quality=90)
             with (folder / _WRITTEN).open("a", encoding="utf-8") as written:
                 print(_entry(target), file=written)
             results.append(prediction.to_dict())
@@ -50,23 +47,14 @@ def predict_files(predictor: Predictor, source: str, out_dir: str | Path | None 
     return folder
 
 
-def _list_images(source: str) -> dict[str, Path]:
-    """Each file as the user would name it, and its name within the results."""
-    path = Path(source)
-    if path.is_file():
-        if path.suffix.lower() not in KNOWN_EXTENSIONS:
-            raise UserError(f"{source} is not an image. Give one of: {listing(sorted(EXTENSIONS), 20)}.")
-        return {source: Path(path.name)}
-    if not path.is_dir():
-        raise UserError(f"There is no image or folder {source}. Check the path.")
-    found = [file for file in sorted(path.rglob("*")) if is_image(file)]
-    ours = {entry for record in path.rglob(_WRITTEN) if record.parent != path for entry in _written(record.parent)}
-    files = [file for file in found if _entry(file) not in ours] if ours else found
-    if len(files) < len(found):
-        log.info(f"{len(found) - len(files)} pictures in {source} are earlier predictions, and are left out.")
-    if not files:
-        raise UserError(f"{source} holds no images. These are read: {listing(sorted(EXTENSIONS), 20)}.")
-    return {str(file): file.relative_to(path) for file in files}
+def _without_ours(found: list[tuple[str, Path, Any]], source: Path) -> list[tuple[str, Path, Any]]:
+    ours = {entry for record in source.rglob(_WRITTEN) if record.parent != source for entry in _written(record.parent)}
+    kept = [entry for entry in found if _entry(Path(entry[0])) not in ours] if ours else found
+    if not kept:
+        raise UserError(f"{source} holds no images but earlier predictions. Name another folder.")
+    if len(kept) < len(found):
+        log.info(f"{len(found) - len(kept)} pictures in {source} are earlier predictions, and are left out.")
+    return kept
 
 
 def _output_folder(named: str | Path | None, files: dict[str, Path]) -> Path:

@@ -31,7 +31,7 @@ from toolbox.engine.work_dir import WorkDir
 from toolbox.errors import DetboxError, UserError
 from toolbox.hardware import choose_precision, environment, report_unused_gpus
 from toolbox.models.freezing import freeze, freeze_norms
-from toolbox.models.weights import check_frozen, load_backbone, load_for_fine_tuning, to_device
+from toolbox.models.weights import check_frozen, load_backbone, load_for_fine_tuning, model_spec, to_device
 from toolbox.registry import DATASETS, HOOKS, MODELS, POLICIES, RUNNERS, STEPS, Spec, construct, each, under
 from toolbox.structures.process import Process
 from toolbox.structures.schedule import UNITS, TimedSchedule
@@ -175,7 +175,7 @@ def build_runner(
             )
     is_long = repays_tuning(runner.max_iters - runner.iter, data.batch_size, runner.max_minutes)
     # cuDNN tries out its kernels for each input size, which a short run with several sizes would not repay.
-    torch.backends.cudnn.benchmark = not cfg.deterministic and (is_long or not data.sizing.varies)
+    torch.backends.cudnn.benchmark = not cfg.deterministic and (is_long or not data.sizes_vary)
     if should_compile(cfg.compile, process, is_long):
         step.compile()
     runner.open_data()
@@ -185,7 +185,7 @@ def build_runner(
 
 def _build_model(cfg: Config, data: Any, process: Process, resumed: Checkpoint | None) -> nn.Module:
     classes = list(data.indexes["train"].classes)
-    model = MODELS.build(cfg.model, "model", num_classes=len(classes))
+    model = MODELS.build(model_spec(cfg.model, data), "model", num_classes=len(classes))
     for key, reason in getattr(model, "idle_settings", dict)().items():
         if key in cfg.model:
             log.warning(f"model.{key} has no effect here: {reason}.")
@@ -202,7 +202,7 @@ def _build_model(cfg: Config, data: Any, process: Process, resumed: Checkpoint |
         check_frozen(model, load_backbone(model))
     if getattr(model, "norm_eval", False) == "frozen":
         freeze_norms(model)
-    if not resumed and hasattr(model, "adapt_sizes"):
+    if not resumed and hasattr(model, "adapt_sizes") and hasattr(data, "box_sides"):
         model.adapt_sizes(data.box_sides(), cfg.seed)
     if cfg.sync_bn and process.on_gpu and process.world_size > 1:
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)

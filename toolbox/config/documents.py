@@ -19,7 +19,7 @@ class _Loader(yaml.SafeLoader):
         for key, value in node.value:
             if value.tag.endswith("null") and not value.value:
                 raise ValueError(
-                    f"line {key.start_mark.line + 1}: `{key.value}` has no value. Remove it, or to switch it off write null."
+                    f"line {key.start_mark.line + 1}: `{key.value}` has no value. Remove it, or write null for none."
                 )
         return super().construct_mapping(node, deep)
 

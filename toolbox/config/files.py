@@ -32,6 +32,7 @@ def find_config(name: str | Path, *folders: Path) -> Path:
     path = locate(name, *folders)
     if path is None or not path.is_file():
         shipped = [file.relative_to(SHIPPED).as_posix() for file in SHIPPED.glob("configs/**/[!_]*.py")]
+        shipped += [file.relative_to(SHIPPED).as_posix() for file in SHIPPED.glob("projects/configs/*/*.py")]
         choices = [file for file in shipped if "_base_" not in file]
         raise UserError(f"There is no config file {name}. {suggest(name, choices)}")
     if path.suffix.lower() not in (".py", *SUFFIXES):

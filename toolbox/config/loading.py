@@ -60,7 +60,7 @@ def _resolve(path: Path, overrides: dict[str, Any], data: DataPaths) -> Config:
 
 
 def _is_shipped(file: Path) -> bool:
-    return file.is_relative_to(SHIPPED / "configs")
+    return any(file.is_relative_to(SHIPPED / folder) for folder in ("configs", "projects/configs"))
 
 
 def _with_data_set(section: Mapping[str, Any], paths: str | Path | Sequence[str | Path]) -> dict[str, Any]:

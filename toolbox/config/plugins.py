@@ -27,8 +27,10 @@ def import_plugins(names: str | Path | Sequence[str | Path] | None, *folders: Pa
     return paths
 
 
-def import_shipped(names: Sequence[str]) -> None:
-    """Import those of a checkpoint's plugins that ship with the project. Any other must be named by the user."""
+def import_shipped(names: Sequence[str] | None = None) -> None:
+    """Import those of a checkpoint's plugins that ship with the project, or all that do. The user names any other."""
+    if names is None:
+        names = [portable_name(path) for path in SHIPPED.glob("projects/*_plugin")]
     import_plugins([SHIPPED / name for name in names if is_shipped(SHIPPED / name) and (SHIPPED / name).exists()])
 
 

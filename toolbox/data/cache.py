@@ -17,7 +17,6 @@ from toolbox.data.threads import map_in_threads
 from toolbox.errors import UserError
 from toolbox.files import cache_dir, replacing, signature
 from toolbox.structures.geometry import Size
-from toolbox.structures.index import Index
 
 Fit = Callable[[Size], Size]
 KEEP_BYTES = 20 * 2**30
@@ -25,15 +24,14 @@ KEEP_BYTES = 20 * 2**30
 
 
 class ImageCache:
-    def __init__(self, index: Index, fit: Fit, intensity_range: Sequence[float] | None) -> None:
-        """Holds the images of `index`, each shrunk to what `fit` makes of its size. Smaller ones keep theirs."""
-        sizes = map(index.size, range(len(index)))
-        self.sizes = np.array([min(size, fit(size)) for size in sizes], np.int64)
+    def __init__(self, files: np.ndarray, sizes: np.ndarray, fit: Fit, intensity_range: Sequence[float] | None) -> None:
+        """Holds the `files`, each shrunk to what `fit` makes of its size. Smaller ones keep theirs."""
+        self.sizes = np.array([min(Size(*size), fit(Size(*size))) for size in sizes.tolist()], np.int64)
         self.offsets = np.concatenate([[0], np.cumsum(self.sizes.prod(axis=1) * 3)])
         self.bytes = int(self.offsets[-1])
-        self.files, self.intensity_range = index.files, intensity_range
+        self.files, self.intensity_range = files, intensity_range
         digest = hashlib.sha256(self.sizes.tobytes())
-        digest.update(repr([intensity_range, *((file, signature(file)) for file in index.files.tolist())]).encode())
+        digest.update(repr([intensity_range, *((file, signature(file)) for file in files.tolist())]).encode())
         self.path = cache_dir("images") / f"{digest.hexdigest()[:24]}.bin"
         self._pixels: np.ndarray | None = None
 
@@ -90,12 +88,12 @@ def _age(file: Path) -> float:
 
 
 def open_cache(
-    index: Index, fit: Fit, intensity_range: Sequence[float] | None, wanted: bool | str
+    files: np.ndarray, sizes: np.ndarray, fit: Fit, intensity_range: Sequence[float] | None, wanted: bool | str
 ) -> ImageCache | None:
     """The filled cache, or None if it is not `wanted`, or is "auto" and would not fit."""
     if not wanted:
         return None
-    cache = ImageCache(index, fit, intensity_range)
+    cache = ImageCache(files, sizes, fit, intensity_range)
     if wanted == "auto" and not cache.fits():
         log.info(f"Image cache: off, since its {cache.bytes / 2**30:.1f} GB would not fit (data.cache=True forces it)")
         return None

@@ -1,7 +1,7 @@
 """The `data` section of a config, for 2D detection."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from toolbox.console import FILE_ONLY, log
+from toolbox.console import log
 from toolbox.data.cache import open_cache
 from toolbox.data.catalog import checks
 from toolbox.data.catalog.classes import ClassChoice, LabelledClasses, Renames, choose_classes, labelled_classes
 from toolbox.data.catalog.cleaning import Exif, WrongSize
 from toolbox.data.catalog.roles import Roles
 from toolbox.data.catalog.source import Split, open_source
+from toolbox.data.dataset import DataSet
 from toolbox.data.framing import Framing
 from toolbox.data.pipeline import Pipeline, PipelineSpec
 from toolbox.data.sampler import TrainSampler, evaluation_batches
@@ -27,15 +28,14 @@ from toolbox.files import write_json
 from toolbox.registry import DATASETS, Count, PositiveInt
 from toolbox.structures.detections import View
 from toolbox.structures.geometry import Size, box_sides
-from toolbox.structures.index import Index
-from toolbox.structures.problems import Problem, describe_problems
+from toolbox.structures.problems import Problem
 from toolbox.structures.process import Process
 from toolbox.structures.schedule import Schedule
 
 if TYPE_CHECKING:
     from toolbox.data.loader import Loader
 
-VAL_FRACTION, BATCH_SIZE = 0.2, 8
+VAL_FRACTION = 0.2
 Side = Annotated[int, msgspec.Meta(gt=0, le=16384)]
 
 
@@ -75,8 +75,10 @@ class TrainRole(Role):
 
 
 @DATASETS.register_module()
-class ImageData:
+class ImageData(DataSet):
     """Labelled images: where they are, and how they become batches. docs/configs.md explains each argument."""
+
+    kind = "images"
 
     def __init__(
         self,
@@ -99,14 +101,13 @@ class ImageData:
         rect: bool | Literal["train", "val"] = False,
         rect_margin: Count = 0,
         image_weights: bool = False,
-        samples_per_gpu: PositiveInt | Literal["auto"] = BATCH_SIZE,
-        workers_per_gpu: Count | Literal["auto"] = "auto",
-        cache: bool | Literal["auto"] = "auto",
         painter: Literal["auto", "opencv", "torch"] = "auto",
         train: TrainRole = TrainRole(),
         val: Role = Role(),
         test: Role = Role(),
+        **batching: Any,
     ) -> None:
+        super().__init__(**batching)
         if not root:
             raise UserError("This config names no data set. Give yours with --data PATH.")
         if intensity_range and intensity_range[0] >= intensity_range[1]:
@@ -119,10 +120,7 @@ class ImageData:
             multiscale.sizes(self.input_size, size_divisor, self.training.turns) if multiscale else [self.input_size]
         )
         self.sizing = Sizing(sizes, multiscale.period if multiscale else 1, size_divisor, progressive)
-        self.chooses_batch = samples_per_gpu == "auto"
-        """Whether `batch_size` is still to be chosen. Evaluation alone takes it as it is."""
-        self.batch_size = samples_per_gpu if isinstance(samples_per_gpu, int) else BATCH_SIZE
-        self.workers, self.cache, self.painter = workers_per_gpu, cache, painter
+        self.painter = painter
         self.rect, self.image_weights, self.labelled_choice = rect in (True, "train"), image_weights, labelled_classes
         self.train, self.class_choice, self.single_class = train, classes, single_class
         self.intensity_range, self.val_fraction, self.split_seed = intensity_range, val_fraction, split_seed
@@ -139,12 +137,9 @@ class ImageData:
         self.roots = _as_list(root)
         self.formats = list(dict.fromkeys(source.reading.format for source in self.sources))
         self.default_metrics = ["coco", "voc"] if "voc" in self.formats else ["coco"]
-        self.indexes: dict[str, Index] = {}
-        self.problems: list[Problem] = []
-        self.has_deep_images = self.is_cached = False
+        self.has_deep_images = False
 
     def load(self, *roles: str) -> None:
-        """Read and check `train`, and any of `val` and `test`, into `indexes` and `problems`."""
         parts = [source.for_training(roles, self.val_fraction, self.split_seed) for source in self.sources]
         for part in parts if self.train.empty == "drop" else ():
             index = part["train"].index
@@ -158,6 +153,7 @@ class ImageData:
             self.sizing = replace(self.sizing, shapes=Shapes.of(self.indexes["train"].sizes, self.input_size))
         if (self.val_fraction, self.split_seed) != (VAL_FRACTION, 0) and not any(s.held_out for s in self.sources):
             log.warning("data.val_fraction and data.split_seed have no effect here: the data has its own val split.")
+        self.sizes_vary = self.sizing.varies
         for source, part in zip(self.sources, parts, strict=True):
             self.problems += source.unused()
             for role in ("train", "val"):
@@ -165,34 +161,32 @@ class ImageData:
         self.problems += checks.check_training(splits, self.input_size, self.sources[0].reading.root)
 
     def load_for_testing(self, split: str, record: Mapping[str, Any], images: bool = True) -> None:
-        """Read one role or named split. `record` is that of the run whose weights are tested."""
         self.restore(record)
         parts = [{split: source.for_testing(split, images, record.get("held_out", ()))} for source in self.sources]
         if not len(self._adopt(parts, strict=False)[split].index):
             self.problems.append(Problem("splits without images", self.sources[0].reading.root, split, None, "error"))
 
-    def describe(self, most_problems: int = 5) -> None:
-        """Log the counts and the problems. Any error among them is raised, with all the others."""
-        for source in self.sources:
-            log.info(f"Data: {source.reading.format} in {source.reading.root}")
-        log.info(checks.count_table(self.indexes))
-        if self.intensity_range and self.has_deep_images:
-            log.info("Pixels deeper than 8 bits are scaled from {:g} to {:g}.".format(*self.intensity_range))
-        problems = list(dict.fromkeys(self.problems))
-        if any(problem.severity == "error" for problem in problems):
-            raise UserError(f"The data cannot be used as it is.\n{describe_problems(problems, max(20, most_problems))}")
-        if problems:
-            log.warning(f"The data has problems.\n{describe_problems(problems, most_problems)}")
-            log.info(describe_problems(problems, 1000), extra=FILE_ONLY)
+    def counts(self) -> dict[str, dict[str, int]]:
+        return {
+            k: {"images": len(index), "boxes": int(checks.box_counts(index).sum())} for k, index in self.indexes.items()
+        }
 
-    def describe_sizes(self) -> str:
-        return f"{self.sizing.describe()}; tested at {self.framing}"
+    def overview(self) -> Iterator[str]:
+        yield from (f"Data: {source.reading.format} in {source.reading.root}" for source in self.sources)
+        yield checks.count_table(self.indexes)
+        if self.intensity_range and self.has_deep_images:
+            yield "Pixels deeper than 8 bits are scaled from {:g} to {:g}.".format(*self.intensity_range)
+
+    def describe_sizes(self, training: bool = True) -> str:
+        return f"{self.sizing.describe()}; tested at " * training + str(self.framing)
 
     def record(self) -> dict[str, Any]:
-        """What was decided from the data, for checkpoints to carry."""
         held_out = [digest for s in self.sources if s.held_out for digest in s.held_out.facts["digest"].tolist()]
-        decided = {"intensity_range": self.intensity_range, "held_out": held_out, "batch_size": self.batch_size}
-        return decided | {"images": len(self.indexes["train"])}
+        return super().record() | {"intensity_range": self.intensity_range, "held_out": held_out}
+
+    def follow(self, preprocessing: Mapping[str, Any]) -> bool:
+        before, self.framing = self.framing, Framing.of(preprocessing)
+        return self.framing != before
 
     def restore(self, record: Mapping[str, Any]) -> None:
         """A model's pixels must be scaled as they were when it learnt."""
@@ -205,14 +199,12 @@ class ImageData:
             write_json(work_dir / "split.json", {"train": self.indexes["train"].files.tolist(), "val": val}, indent=2)
 
     def preprocessing(self) -> dict[str, Any]:
-        """What a checkpoint needs to prepare an image as evaluation does."""
         return self.framing.record() | {"pipeline": self.test_pipeline, "intensity_range": self.intensity_range}
 
     def example_inputs(self) -> dict[str, np.ndarray]:
         return {"images": np.zeros((1, 3, *replace(self.framing, margin=0).canvas(self.test_size)[::-1]), np.uint8)}
 
     def largest_input_ratio(self) -> float:
-        """The area of the largest training input, over that of `example_inputs`."""
         return math.prod(self.sizing.choices[-1]) / math.prod(self.test_size)
 
     def box_sides(self) -> np.ndarray:
@@ -220,9 +212,6 @@ class ImageData:
         index = self.indexes["train"]
         sides = box_sides(index.boxes) * (np.array(self.input_size) / index.sizes).min(axis=1)[index.images, None]
         return sides[(sides.min(axis=1) > 0) & ~index.crowd]
-
-    def iters_per_epoch(self, world_size: int) -> int:
-        return -(-len(self.indexes["train"]) // (self.batch_size * world_size))
 
     def samples(self, split: str, augmented: bool = False, seed: int = 0, cached: bool = False) -> Samples:
         """The objects of a split as a loss sees them, through the training pipeline or an evaluation one."""
@@ -244,13 +233,12 @@ class ImageData:
             return (letterbox or Letterbox()).fitted(size, framing.frame(size))
 
         is_cached = cached and (augmented or letterbox)
-        cache = open_cache(index, fit, self.intensity_range, self.cache) if is_cached else None
+        cache = open_cache(index.files, index.sizes, fit, self.intensity_range, self.cache) if is_cached else None
         return Samples(index, ignore, pipeline, seed, cache, self.intensity_range)
 
     def train_loader(
         self, schedule: Schedule, start: int, seed: int, process: Process, compiled: bool = False
     ) -> "Loader":
-        """This rank's batches from iteration `start` to the end of the run. `compiled` is whether the step is."""
         from toolbox.compiling import Compiled  # reading annotations does not need torch
         from toolbox.data.device_painting import paint_batch
         from toolbox.data.loader import Loader
@@ -266,7 +254,6 @@ class ImageData:
         return Loader(samples, sampler, self.worker_count(process), process, painter)
 
     def eval_loader(self, split: str, process: Process, cached: bool = False, view: View = View()) -> "Loader":
-        """This rank's share of a split, never augmented. It is worth caching if it is read again and again."""
         from toolbox.data.loader import Loader
 
         samples = self.samples(split, cached=cached)
@@ -277,11 +264,16 @@ class ImageData:
         )
         return Loader(samples, draws, self.worker_count(process), process)
 
-    def worker_count(self, process: Process) -> int:
-        if self.workers != "auto":
-            return int(self.workers)
-        # On a CPU the network needs the cores more than the loader does.
-        return min(8, process.cores) if process.on_gpu else min(4, process.cores // 8)
+    def first_samples(self, split: str, count: int, seed: int, last_phase: bool) -> list[Any]:
+        samples = self.samples(split, augmented=split == "train", seed=seed)
+        if split == "train":
+            schedule = Schedule(1, -(-count // self.batch_size), int(last_phase))
+            sizing = replace(self.sizing, progressive=None)
+            batches = list(TrainSampler(len(samples), self.batch_size, sizing, schedule, seed))
+        else:
+            sizes = list(map(samples.index.size, range(min(count, len(samples)))))
+            batches = evaluation_batches(sizes, self.framing, 1, 0, 1)
+        return [samples[draw] for draw in [draw for batch in batches for draw in batch][:count]]
 
     def _adopt(self, parts: list[dict[str, Split]], strict: bool) -> dict[str, Split]:
         """Join the data sets role by role, and give all roles the chosen classes."""

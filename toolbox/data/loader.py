@@ -1,6 +1,8 @@
 """Turning samples into batches, in this process or in workers, and bringing them to the device."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import cv2
 import numpy as np
@@ -11,7 +13,6 @@ from toolbox.data.device_painting import pack
 from toolbox.data.painting import paint
 from toolbox.data.sample import Sample
 from toolbox.data.sampler import Draw, TrainSampler
-from toolbox.data.samples import Samples
 from toolbox.errors import UserError
 from toolbox.structures.batch import Batch, Targets
 from toolbox.structures.process import Process
@@ -20,11 +21,11 @@ ROW_BUCKET = 8
 """Targets are padded to a multiple of this many rows, which limits the shapes that a compiled loss meets."""
 
 
-def collate(samples: Sequence[Sample], painted: bool = True) -> Batch:
-    """Unless `painted`, the inputs are what `paint_batch` takes."""
-    count, (width, height) = len(samples), samples[0].size
+def padded_targets(samples: Sequence[Any], unit_box: Sequence[float]) -> Targets:
+    """From each sample's `boxes`, `labels`, `ignore` and `unlabelled`."""
+    count = len(samples)
     rows = -(-max(1, *(len(sample.boxes) for sample in samples)) // ROW_BUCKET) * ROW_BUCKET
-    boxes = np.tile(np.array([0, 0, 1, 1], np.float32), (count, rows, 1))
+    boxes = np.tile(np.array(unit_box, np.float32), (count, rows, 1))
     labels = np.zeros((count, rows), np.int64)
     valid, ignore = np.zeros((2, count, rows), bool)
     for i, sample in enumerate(samples):
@@ -32,7 +33,12 @@ def collate(samples: Sequence[Sample], painted: bool = True) -> Batch:
         boxes[i, used], labels[i, used] = sample.boxes, sample.labels
         valid[i, used], ignore[i, used] = ~sample.ignore, sample.ignore
     unlabelled = np.stack([sample.unlabelled for sample in samples])
-    targets = Targets(*map(torch.from_numpy, (boxes, labels, valid, ignore, unlabelled)))
+    return Targets(*map(torch.from_numpy, (boxes, labels, valid, ignore, unlabelled)))
+
+
+def collate(samples: Sequence[Sample], painted: bool = True) -> Batch:
+    """Unless `painted`, the inputs are what `paint_batch` takes."""
+    count, (width, height), targets = len(samples), samples[0].size, padded_targets(samples, (0, 0, 1, 1))
     meta = [sample.meta for sample in samples]
     if not painted:
         return Batch(pack([sample.plan for sample in samples]), targets, meta)
@@ -43,22 +49,26 @@ def collate(samples: Sequence[Sample], painted: bool = True) -> Batch:
 
 
 class Loader(Iterable[Batch]):
-    """With a `painter`, which is `paint_batch` or its compiled form, pictures are painted on the device."""
+    """`samples[draw]` gives a sample, and `stack` makes a batch of several.
+
+    With a `painter`, which is `paint_batch` or its compiled form, pictures are painted on the device.
+    """
 
     def __init__(
         self,
-        samples: Samples,
+        samples: Any,
         draws: TrainSampler | list[list[Draw]],
         workers: int,
         process: Process,
         painter: Callable[..., torch.Tensor] | None = None,
+        stack: Callable[[list[Any]], Batch] | None = None,
     ) -> None:
         self.samples, self.draws, self.process, self.painter = samples, draws, process, painter
         workers = min(workers, len(draws))
         if workers:
             _use_one_thread()
         self.batches = DataLoader(
-            _Batches(samples, painted=painter is None),
+            _Batches(samples, stack or partial(collate, painted=painter is None)),
             batch_size=None,
             sampler=draws,  # type: ignore[arg-type]
             num_workers=workers,
@@ -100,12 +110,12 @@ def _prefetched(batches: Iterator[Batch], device: str) -> Iterator[Batch]:
 
 
 class _Batches(Dataset[Batch | UserError]):
-    def __init__(self, samples: Samples, painted: bool) -> None:
-        self.samples, self.painted = samples, painted
+    def __init__(self, samples: Any, stack: Callable[[list[Any]], Batch]) -> None:
+        self.samples, self.stack = samples, stack
 
     def __getitem__(self, draws: list[Draw]) -> Batch | UserError:
         try:
-            return collate([self.samples[draw] for draw in draws], self.painted)
+            return self.stack([self.samples[draw] for draw in draws])
         except UserError as error:
             return error  # raised in a worker, it would reach the user wrapped in a traceback
 

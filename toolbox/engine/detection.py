@@ -34,7 +34,8 @@ class Detection:
         found: dict[int, Detections] = {}
         for batch in track(batches, "Detecting", count):
             found.update(zip((meta.position for meta in batch.meta), detect(batch, observe), strict=True))
-        return {image: item for part in dist.gather_object(found) or [] for image, item in part.items()}
+        whole = {image: item for part in dist.gather_object(found) or [] for image, item in part.items()}
+        return {image: whole[image] for image in sorted(whole)}
 
     def of_views(self, model: Any, data: Any, split: str, process: Process, views: list[View]) -> dict[int, Detections]:
         """As `of_split`, with test-time augmentation if there are several `views`."""

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta
 
 from toolbox.console import log
 from toolbox.registry import POLICIES, NonNegative, Positive, PositiveInt, config_path
@@ -99,6 +102,24 @@ class Cyclic(Constant):
 
     def decayed(self, progress: float) -> float:
         return self.final_ratio + (1 - self.final_ratio) * abs(progress * (2 * self.cycles - 1) % 2 - 1)
+
+
+@POLICIES.register_module("onecycle")
+@dataclass(frozen=True)
+class OneCycle(Constant):
+    """Half a cosine to `peak_ratio`, which it reaches at the fraction `peak_at`, and another to `final_ratio`."""
+
+    peak_ratio: Positive = 10
+    peak_at: Annotated[float, Meta(gt=0, lt=1)] = 0.4
+    final_ratio: NonNegative = 1e-4
+
+    def decayed(self, progress: float) -> float:
+        end, span = (1, self.peak_at) if progress < self.peak_at else (self.final_ratio, 1 - self.peak_at)
+        return end + (self.peak_ratio - end) * (1 + math.cos(math.pi * (progress - self.peak_at) / span)) / 2
+
+    def describe(self, schedule: Schedule) -> str:
+        peak = f"goes to {self.peak_ratio:g} of its base in {schedule.words(self.peak_at)}"
+        return f"{peak}, and then to {self.final_ratio:g} of it"
 
 
 @POLICIES.register_module("step")

@@ -3,12 +3,15 @@
 import contextlib
 import importlib
 import io
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from toolbox.evaluation.coco_files import ground_truth
-from toolbox.evaluation.matching import Matching, image_ranks
+from toolbox.console import log
+from toolbox.evaluation.coco_files import ground_truth, read_results, write_detections
+from toolbox.evaluation.matching import IOU, Matching, image_ranks, object_counts
 from toolbox.evaluation.metric import Metric, Scores, mean_of
 from toolbox.registry import METRICS
 from toolbox.structures.detections import Detections
@@ -39,6 +42,31 @@ class COCOMetric(Metric):
         self.backend = backend
         densest = np.bincount(index.images * len(index.classes) + index.labels).max(initial=0)
         self.cap = COCO_CAP if densest <= COCO_CAP else max_per_img and max(max_per_img, COCO_CAP)
+        self.max_per_img = max_per_img
+        if max_per_img and (most := np.bincount(index.images[~index.crowd]).max(initial=0)) > max_per_img:
+            log.warning(
+                f"An image has {most} objects, but test_cfg.max_per_img keeps only {max_per_img} detections, so the "
+                "rest count as missed. Raise it, or set it to None."
+            )
+
+    def object_counts(self) -> np.ndarray:
+        return object_counts(self.index)
+
+    def conditions(self) -> list[str]:
+        absent = (self.object_counts() == 0).sum()
+        kept = f"The model keeps {f'up to {self.max_per_img}' if self.max_per_img else 'all'} detections of an image"
+        counted = f"the best {self.cap} of each class" if self.cap else "all of them"
+        reason = "as in COCO" if self.cap == COCO_CAP else f"since COCO's {COCO_CAP} is too few for this data"
+        return [f"{absent} classes have no objects in this split, and are left out of the means."] * bool(absent) + [
+            f"Precision and recall are at IoU {IOU} and each class's score_thr, which gives its best F1.",
+            f"{kept} (test_cfg.max_per_img), and AP counts {counted}, {reason}.",
+        ]
+
+    def read(self, path: Path) -> dict[int, Detections]:
+        return read_results(path, self.index)
+
+    def write(self, folder: Path, found: Mapping[int, Detections] | None) -> None:
+        write_detections(folder, self.index, found)
 
     def matching(self) -> Matching:
         return Matching(self.index, *self.stacked(), self.cap)

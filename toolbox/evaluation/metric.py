@@ -1,6 +1,8 @@
 """What every metric shares."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,15 @@ from toolbox.structures.index import Index
 
 @dataclass
 class Scores:
-    """Fractions. None marks a figure that the data leaves undefined."""
+    """Fractions. None marks a figure that the data leaves undefined. Only metrics.json shows keys with a slash."""
 
     summary: dict[str, float | None] = field(default_factory=dict)
     per_class: dict[str, np.ndarray] = field(default_factory=dict)
     """Columns of the per-class table, with NaN for a class that has no objects."""
+
+    @property
+    def overall(self) -> dict[str, float | None]:
+        return {key: value for key, value in self.summary.items() if "/" not in key}
 
     def record(self) -> dict[str, Any]:
         """For a checkpoint's `meta`."""
@@ -42,6 +48,22 @@ class Metric:
         self.found[image] = detections
 
     def compute(self) -> Scores:
+        raise NotImplementedError
+
+    def object_counts(self) -> np.ndarray:
+        """(C,) the objects that count. This and the next three are asked of a data set's first metric alone."""
+        raise NotImplementedError
+
+    def conditions(self) -> list[str]:
+        """Sentences on what the figures depend on."""
+        return []
+
+    def read(self, path: Path) -> dict[int, Detections]:
+        """A file of detections, by the position of their image."""
+        raise NotImplementedError
+
+    def write(self, folder: Path, found: Mapping[int, Detections] | None) -> None:
+        """detections.json, if there are any `found`, and whatever belongs beside it."""
         raise NotImplementedError
 
     def stacked(self) -> tuple[np.ndarray, Detections]:

@@ -1,40 +1,33 @@
 """Running the metrics that a config names, and putting their results in words."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from toolbox.console import log, table
-from toolbox.evaluation.coco import COCO_CAP, COCOMetric
-from toolbox.evaluation.matching import IOU, object_counts
+from toolbox.console import table
 from toolbox.evaluation.metric import Metric, Scores
 from toolbox.registry import METRICS, Spec
 from toolbox.structures.detections import Detections
-from toolbox.structures.index import Index
 
 MetricNames = str | Sequence[str | Spec] | Spec | None
 
 
 class Scorer:
     def __init__(
-        self, index: Index, defaults: Sequence[str], metric: MetricNames, backend: str, max_per_img: int | None = None
+        self, index: Any, defaults: Sequence[str], metric: MetricNames, backend: str, max_per_img: int | None = None
     ) -> None:
         """The first of the data's `defaults` always runs. `metric`, if given, replaces the others."""
         named: Any = defaults if metric is None else metric if isinstance(metric, list | tuple) else [metric]
         specs = [{"type": item} if isinstance(item, str) else item for item in named]
-        specs = [{"type": defaults[0]}, *(spec for spec in specs if spec != {"type": defaults[0]})]
+        first = next((spec for spec in specs if spec.get("type") == defaults[0]), {"type": defaults[0]})
+        specs = [first, *(spec for spec in specs if spec != first)]
         self.index = index
         supplied: dict[str, Any] = {"index": index, "backend": backend, "max_per_img": max_per_img}
         self.metrics: list[Metric] = [METRICS.build(spec, "metric", **supplied) for spec in specs]
-        self.max_per_img = max_per_img
-        if max_per_img and (most := np.bincount(index.images[~index.crowd]).max(initial=0)) > max_per_img:
-            log.warning(
-                f"An image has {most} objects, but test_cfg.max_per_img keeps only {max_per_img} detections, so the "
-                "rest count as missed. Raise it, or set it to None."
-            )
-        self.main_key = self.metrics[0].main_key
+        self.main = self.metrics[0]
+        self.main_key = self.main.main_key
         self.headline_keys = [key for metric in self.metrics for key in metric.headline_keys or [metric.main_key]]
 
     def score(self, found: Mapping[int, Detections]) -> Scores:
@@ -48,30 +41,16 @@ class Scorer:
         return merged
 
     def describe(self, scores: Scores) -> str:
-        counts = object_counts(self.index)
+        counts = self.main.object_counts()
         rows = [
             [name, counts[label], *(figure(column[label]) for column in scores.per_class.values())]
             for label, name in enumerate(self.index.classes)
             if counts[label]
         ]
         lines = [table([["class", "objects", *scores.per_class], *rows])]
-        if absent := len(counts) - len(rows):
-            lines.append(f"{absent} classes have no objects in this split, and are left out of the means.")
-        figures = [f"{key} {figure(value)}" for key, value in scores.summary.items()]
+        figures = [f"{key} {figure(value)}" for key, value in scores.overall.items()]
         lines += ["  ".join(figures[start : start + 6]) for start in range(0, len(figures), 6)]
-        return "\n".join([*lines, *self.conditions()])
-
-    def conditions(self) -> list[str]:
-        """What the figures depend on."""
-        if not isinstance(metric := self.metrics[0], COCOMetric):
-            return []
-        kept = f"The model keeps {f'up to {self.max_per_img}' if self.max_per_img else 'all'} detections of an image"
-        counted = f"the best {metric.cap} of each class" if metric.cap else "all of them"
-        reason = "as in COCO" if metric.cap == COCO_CAP else f"since COCO's {COCO_CAP} is too few for this data"
-        return [
-            f"Precision and recall are at IoU {IOU} and each class's score_thr, which gives its best F1.",
-            f"{kept} (test_cfg.max_per_img), and AP counts {counted}, {reason}.",
-        ]
+        return "\n".join([*lines, *self.main.conditions()])
 
 
 @dataclass(frozen=True)
@@ -81,8 +60,8 @@ class Evaluation:
     scorer: Scorer
     found: Mapping[int, Detections]
     scores: Scores
-    pixels: Callable[[int], np.ndarray] | None
-    """Reads an image of the split, perhaps shrunk. None if the images are not at hand."""
+    samples: Any
+    """The data set's, for drawing. None if their files are not at hand."""
     speed: float = 0
     """Images a second, from reading to detections."""
     epoch: int | None = None

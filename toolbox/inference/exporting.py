@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from toolbox.config.settings import PredictSettings
 from toolbox.errors import UserError
 from toolbox.extras import import_extra
+from toolbox.inference.images import ImageInput
 from toolbox.inference.predictor import Predictor
 from toolbox.models.faster_rcnn import TwoStageDetector
 
@@ -57,9 +58,11 @@ class _Graph(nn.Module):
 def to_onnx(predictor: Predictor) -> bytes:
     """Any batch size, and any height and width that are multiples of the stride."""
     import_extra("onnxscript")
+    if not isinstance(predictor.input, ImageInput):
+        raise UserError("Only 2D detectors can be exported. Run this one with toolbox.Predictor.")
     if isinstance(predictor.detect.model, TwoStageDetector):
         raise UserError("Two-stage detectors cannot be exported yet. Use toolbox.Predictor, or a one-stage model.")
-    detect, step = predictor.detect, predictor.framing.divisor
+    detect, step = predictor.detect, predictor.input.framing.divisor
     images = torch.zeros(2, 4 * step, 6 * step, 3, dtype=torch.uint8)
     height, width = (step * torch.export.Dim(name, min=2, max=1024) for name in ("rows", "columns"))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -83,10 +83,11 @@ class Detector(nn.Module):
 
     def features(self, images: Tensor) -> Any:
         """images: (B, 3, H, W) uint8 BGR."""
+        return self.neck(self.backbone(self.normalised(images)))
+
+    def normalised(self, images: Tensor) -> Tensor:
         x = (images.flip(1) if self.rgb else images).to(self.mean.dtype)
-        if self.normalises:
-            x = (x - self.mean) / self.std
-        return self.neck(self.backbone(x))
+        return (x - self.mean) / self.std if self.normalises else x
 
     def loss(self, raw: Any, targets: Targets, progress: Progress) -> dict[str, Tensor]:
         """Named scalars, whose sum is minimised."""

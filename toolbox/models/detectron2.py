@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from toolbox.checkpoint import Checkpoint
-from toolbox.errors import UserError, listing
 from toolbox.models.coco_classes import COCO_CLASSES
-from toolbox.models.importing import our_weights
-from toolbox.registry import IMPORTERS, MODELS
+from toolbox.models.importing import completed, our_weights
+from toolbox.registry import IMPORTERS
 
 _BACKBONE = {"type": "TimmBackbone", "name": "resnet50", "pretrained": False, "caffe_style": True}
 _FASTER_RCNN = {
@@ -59,6 +58,7 @@ _FROM_CAFFE2 = (
     (r"\.bn_(rm|running_mean)$", ".norm.running_mean"),
     (r"\.bn_(riv|running_var)$", ".norm.running_var"),
 )
+_READ = "the R50-FPN Faster R-CNN and RetinaNet of Detectron2, and MSRA's R-50,"
 _DERIVED = ("pixel_mean", "pixel_std", "cell_anchors")
 
 
@@ -81,7 +81,7 @@ def import_detectron2(content: Any, path: Path) -> Checkpoint | None:
     classes = COCO_CLASSES if count == len(COCO_CLASSES) else {str(i): i for i in range(count)}
     return Checkpoint(
         model=model,
-        weights=_complete(weights, model, count, ("num_batches_tracked", "divisor"), "", path),
+        weights=completed(weights, model, count, ("num_batches_tracked", "divisor"), "", path, _READ),
         classes=list(classes),
         class_ids=list(classes.values()),
         preprocessing={"size": [1333, 800], "rect": True, "turns": True, "pipeline": [{"type": "Resize"}]},
@@ -99,29 +99,9 @@ def import_msra(content: Any, path: Path) -> Checkpoint | None:
     used = (key for key in state if not key.startswith("fc1000") and not key.endswith("_momentum"))
     weights = our_weights({key: _tensor(state[key]) for key in used}, (*_FROM_CAFFE2, *_RENAMES))
     optional = ("num_batches_tracked", "running_mean", "running_var")
-    weights = _complete(weights, _FASTER_RCNN, 1, optional, "backbone.", path)
+    weights = completed(weights, _FASTER_RCNN, 1, optional, "backbone.", path, _READ)
     return Checkpoint(_FASTER_RCNN, weights, [], [], {}, {}, meta={"imported_from": "MSRA"})
 
 
 def _tensor(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value, np.float32))
-
-
-def _complete(
-    weights: dict[str, Tensor], model: Mapping[str, Any], classes: int, optional: tuple[str, ...], part: str, path: Path
-) -> dict[str, Tensor]:
-    """`weights`, with a new model's value for each `optional` tensor that they lack. They must fill `part` exactly."""
-    own = MODELS.build(model, "model", num_classes=classes).state_dict()
-    own = {key: value for key, value in own.items() if key.startswith(part)}
-    weights = {key: value for key, value in own.items() if key.endswith(optional)} | weights
-    faults = {
-        "lacks": [key for key in own if key not in weights],
-        "has unexplained tensors:": [key for key in weights if key not in own],
-        "has another shape for": [key for key in own if key in weights and weights[key].shape != own[key].shape],
-    }
-    if found := [f"it {fault} {listing(keys, 3)}" for fault, keys in faults.items() if keys]:
-        raise UserError(
-            f"{path} cannot be imported: {'; '.join(found)}. Only the R50-FPN Faster R-CNN and RetinaNet of "
-            "Detectron2, and MSRA's R-50, are read."
-        )
-    return weights

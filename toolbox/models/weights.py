@@ -16,6 +16,13 @@ _LEAST_SHARE = 0.05
 """Weights that fill less of a model than this belong to another one."""
 
 
+def model_spec(section: Spec, data: Any) -> dict[str, Any]:
+    """The `model` section of a config, with the arguments that follow from the `data`."""
+    for key in section.keys() & data.model_arguments().keys():
+        raise UserError(f"model.{key} follows from the `data` section. Remove the key: it is filled in for you.")
+    return {**section, **data.model_arguments()}
+
+
 def restore_model(checkpoint: Checkpoint, name: object, spec: Spec | None = None) -> Any:
     """The model of `checkpoint`, or the one that `spec` describes, with every weight in place."""
     if not checkpoint.classes:

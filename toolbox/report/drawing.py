@@ -14,6 +14,7 @@ from toolbox.structures.detections import Detections
 from toolbox.structures.geometry import Size
 
 Colour = tuple[int, ...]
+MATCHED, MISTAKEN = (70, 220, 90), (255, 90, 80)
 _GAP, _TITLE = 6, 13
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -38,17 +39,20 @@ def draw_boxes(
     captions: Sequence[str],
     colours: Sequence[Colour] | None = None,
 ) -> Image.Image:
-    """A copy of the BGR `pixels` with the xyxy `boxes` on it, the first on top, in their `colours` or their class's.
-
-    A caption goes on the first free corner of its box, and is left out where all would hide an earlier one.
-    """
-    picture = Image.fromarray(pixels[..., ::-1])
-    draw, size = ImageDraw.Draw(picture), max(11, max(picture.size) // 55)
-    objects = list(zip(boxes.tolist(), colours or map(class_colour, labels.tolist()), captions, strict=True))
-    for box, colour, _ in objects[::-1]:
+    """A copy of the BGR `pixels` with the xyxy `boxes` on it, the first on top, in their `colours` or their class's."""
+    picture, colours = Image.fromarray(pixels[..., ::-1]), colours or list(map(class_colour, labels.tolist()))
+    draw = ImageDraw.Draw(picture)
+    for box, colour in zip(boxes.tolist()[::-1], colours[::-1], strict=True):
         draw.rectangle(box, outline=colour, width=max(1, round(max(picture.size) / 300)))
-    taken = np.zeros(pixels.shape[:2], bool)
-    for (left, top, _, bottom), colour, caption in objects:
+    return captioned(picture, boxes, colours, captions)
+
+
+def captioned(
+    picture: Image.Image, boxes: np.ndarray, colours: Sequence[Colour], captions: Sequence[str]
+) -> Image.Image:
+    """Each caption goes on the first free corner of its box, and is left out where all would hide an earlier one."""
+    taken, size = np.zeros(picture.size[::-1], bool), max(11, max(picture.size) // 55)
+    for (left, top, _, bottom), colour, caption in zip(boxes.tolist(), colours, captions, strict=True):
         mask = _lettering(caption, size)
         x = int(max(0, min(left, picture.width - mask.width)))
         for y in (top - mask.height, top, bottom - mask.height, bottom):

@@ -1,7 +1,6 @@
 """Pictures of what a model found: the first images, the worst ones, and what has no label."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,19 +9,22 @@ from PIL import Image
 from toolbox.data.images import resize
 from toolbox.data.threads import map_in_threads
 from toolbox.evaluation.diagnosis import Diagnosis
-from toolbox.report.drawing import Colour, draw_boxes, fitted, object_captions, scored_captions, sheet
+from toolbox.report.drawing import (
+    MATCHED,
+    MISTAKEN,
+    Colour,
+    draw_boxes,
+    fitted,
+    object_captions,
+    scored_captions,
+    sheet,
+)
+from toolbox.report.page import Example
 from toolbox.structures.geometry import Size, box_sides
 
 _SHEETS, _ON_A_SHEET, _WORST, _UNLABELLED = 3, 9, 6, 12
 _KEPT_SIDE, _TILE, _CROP = 1280, 480, 260
-_RIGHT, _WRONG, _IGNORED = (70, 220, 90), (255, 90, 80), (190, 190, 190)
-
-
-@dataclass(frozen=True)
-class Example:
-    file: str
-    remark: str
-    picture: Image.Image
+_IGNORED = (190, 190, 190)
 
 
 class Examples:
@@ -69,7 +71,7 @@ class Examples:
             crop = pixels[top : top + int(2 * reach), left : left + int(2 * reach)]
             placed = fitted(crop, box[None] - (left, top, left, top), Size(*crop.shape[1::-1]), _CROP)
             remark = f"{self.index.classes[found.labels[0]]} {found.scores[0]:.2f}"
-            picture = draw_boxes(*placed, found.labels, [f"{found.scores[0]:.2f}"], [_WRONG])
+            picture = draw_boxes(*placed, found.labels, [f"{found.scores[0]:.2f}"], [MISTAKEN])
             examples.append(Example(str(self.index.files[image]), remark, picture))
         return examples
 
@@ -79,7 +81,7 @@ class Examples:
         rows, is_found = (column[np.argsort(is_found & judged, kind="stable")] for column in (rows, is_found))
         captions = object_captions(self.index.labels[rows], matching.crowds[rows], self.index.classes)
         marks = zip(matching.crowds[rows], is_found, strict=True)
-        colours: list[Colour] = [_IGNORED if crowd else _RIGHT if found else _WRONG for crowd, found in marks]
+        colours: list[Colour] = [_IGNORED if crowd else MATCHED if found else MISTAKEN for crowd, found in marks]
         return self._draw(image, self.index.boxes[rows], self.index.labels[rows], captions, colours * judged)
 
     def _predictions(self, image: int, judged: bool = False) -> Image.Image:
@@ -87,7 +89,7 @@ class Examples:
         rows = np.flatnonzero((matching.images == image) & matching.passing)
         rows = rows[np.lexsort((-matching.detections.scores[rows], matching.hits[rows] & judged))]
         found = matching.detections[rows]
-        colours: list[Colour] = [_RIGHT if hit else _WRONG for hit in matching.hits[rows]]
+        colours: list[Colour] = [MATCHED if hit else MISTAKEN for hit in matching.hits[rows]]
         captions = scored_captions(found, self.index.classes)
         return self._draw(image, found.boxes, found.labels, captions, colours * judged)
 

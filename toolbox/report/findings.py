@@ -1,8 +1,7 @@
-"""Everything that a report says about one evaluation, and the files that go with it."""
+"""What a report says about one evaluation of a 2D detector, and the files that go with it."""
 
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,10 +12,11 @@ from toolbox.evaluation.matching import Matching
 from toolbox.evaluation.metric import mean_of
 from toolbox.evaluation.scoring import Evaluation
 from toolbox.report import score_plots
-from toolbox.report.examples import Example, Examples
+from toolbox.report.examples import Examples
+from toolbox.report.page import Findings
 from toolbox.report.studio import Studio, save
-from toolbox.report.tables import write_csv
 
+SCORE_PLOTS = ("PR_curve.png", "F1_curve.png", "P_curve.png", "R_curve.png", "confusion_matrix.png")
 _KINDS = {
     Kind.WRONG_CLASS: ("wrong class", "Check the confusion matrix, and that those classes are labelled consistently."),
     Kind.POOR_LOCATION: (
@@ -29,26 +29,10 @@ _KINDS = {
 }
 
 
-@dataclass
-class Findings:
-    summary: dict[str, float | None]
-    conditions: list[str]
-    images: int
-    classes: list[dict[str, Any]]
-    """The rows of per_class.csv."""
-    losses: list[dict[str, Any]]
-    """For each kind of mistake: its `name`, the mAP50 `lost` to it in all and `by_size`, and the `remedy`."""
-    sizes: tuple[str, ...] = SIZES
-    worst: list[Example] = field(default_factory=list)
-    without_label: list[Example] = field(default_factory=list)
-    has_pictures: bool = False
-
-
 def explain(evaluation: Evaluation, studio: Studio) -> Findings | None:
     """Order the plots, write the tables and pictures, and return what the page needs. Nothing here raises."""
-    findings, metric = None, evaluation.scorer.metrics[0]
-    if not isinstance(metric, COCOMetric):
-        return None
+    findings, metric = None, evaluation.scorer.main
+    assert isinstance(metric, COCOMetric)
     with studio.attempt("The analysis of mistakes"):
         diagnosis = Diagnosis(matching := metric.matching())
         thresholds = matching.sweep.thresholds
@@ -57,16 +41,14 @@ def explain(evaluation: Evaluation, studio: Studio) -> Findings | None:
             "confusion_matrix.png", score_plots.confusion, diagnosis.confusion(), matching.index.classes, thresholds
         )
         findings = _findings(evaluation, diagnosis)
-        with studio.attempt("per_class.csv"):
-            write_csv(studio.folder / "per_class.csv", findings.classes)
     with studio.attempt("Room for the new pictures"):
         for earlier in filter(
             Path.is_file, (studio.folder / f"val_batch{n}_{k}.jpg" for n in range(3) for k in ("labels", "pred"))
         ):
             earlier.unlink()
-    if findings and evaluation.pixels:
+    if findings and evaluation.samples:
         with studio.attempt("The pictures of predictions"):
-            examples = Examples(diagnosis, evaluation.pixels)
+            examples = Examples(diagnosis, evaluation.samples.pixels)
             findings.worst, findings.without_label = examples.worst(), examples.without_label()
             findings.has_pictures = True
             for name, picture in examples.sheets():
@@ -75,18 +57,15 @@ def explain(evaluation: Evaluation, studio: Studio) -> Findings | None:
 
 
 def _findings(evaluation: Evaluation, diagnosis: Diagnosis) -> Findings:
-    index, costs = diagnosis.matching.index, diagnosis.costs()
-    columns = evaluation.scores.per_class | {f"lost to {name}": costs[kind, 0] for kind, (name, _) in _KINDS.items()}
-    classes = [
-        {"class": name, "objects": int(diagnosis.matching.wanted[label])}
-        | {key: None if np.isnan(column[label]) else float(column[label]) for key, column in columns.items()}
-        for label, name in enumerate(index.classes)
-    ]
+    costs, summary = diagnosis.costs(), evaluation.scores.summary
+    columns = {f"lost to {name}": costs[kind, 0] for kind, (name, _) in _KINDS.items()}
     losses = [
         {"name": name, "remedy": remedy, "lost": mean_of(costs[kind, 0]), "by_size": [*map(mean_of, costs[kind, 1:])]}
         for kind, (name, remedy) in _KINDS.items()
     ]
-    return Findings(evaluation.scores.summary, evaluation.scorer.conditions(), len(index), classes, losses)
+    titles = {"mAP": "mAP, IoU 0.5 to 0.95", "mAP50": "mAP50", "precision": "Precision", "recall": "Recall"}
+    findings = Findings.of(evaluation, {title: summary[key] for key, title in titles.items()}, columns)
+    return replace(findings, plots=SCORE_PLOTS, losses=losses, sizes=SIZES)
 
 
 def _order_curves(matching: Matching, studio: Studio) -> None:

@@ -12,13 +12,12 @@ from toolbox.report.fonts import legible
 
 History = Sequence[Mapping[str, Any]]
 """The rows of a results.csv."""
-_SCORES = ("precision", "recall", "mAP50", "mAP")
 
 
-def results(history: History, best_epoch: float) -> Image.Image:
+def results(history: History, best_epoch: float, scores: Sequence[str]) -> Image.Image:
     columns = dict.fromkeys(key for row in history for key in row)
     losses = [key for key in columns if f"val_{key}" in columns or key.startswith("loss")]
-    keys = [*losses, *(key for key in _SCORES if key in columns)]
+    keys = [*losses, *(key for key in scores if key in columns)]
     figure, panels = _panels([key.replace("_", " ") for key in keys], math.ceil(len(keys) / (1 + len(keys) // 5)))
     lines = {}
     for key, axes in zip(keys, panels, strict=True):
@@ -34,9 +33,9 @@ def results(history: History, best_epoch: float) -> Image.Image:
     return picture_of(figure)
 
 
-def comparison(runs: Mapping[str, History]) -> Image.Image:
+def comparison(runs: Mapping[str, History], second_score: str) -> Image.Image:
     names = [legible(name, 36) for name in runs]
-    pairs = [("epoch", "mAP"), ("seconds", "mAP"), ("epoch", "mAP50"), ("epoch", "loss")]
+    pairs = [("epoch", "mAP"), ("seconds", "mAP"), ("epoch", second_score), ("epoch", "loss")]
     figure, panels = _panels([y for _, y in pairs], 4, names, legend_rows=-(-len(runs) // 3))
     for (x, y), axes in zip(pairs, panels, strict=True):
         lines = [_line(axes, history, x, y, line_colour(number)) for number, history in enumerate(runs.values())]

@@ -51,8 +51,9 @@ class Batch:
 
     @property
     def size(self) -> str:
-        """The width and height of the first input, for the log."""
-        return "x".join(map(str, next(iter(self.inputs.values())).shape[:-3:-1]))
+        """The width and height of the first input, or its length if it is no picture. For the log."""
+        shape = next(iter(self.inputs.values())).shape
+        return f"{shape[-1]}x{shape[-2]}" if len(shape) > 3 else str(shape[min(1, len(shape) - 1)])
 
     def to(self, device: torch.device | str) -> "Batch":
         return self._mapped(lambda tensor: tensor.to(device, non_blocking=True))

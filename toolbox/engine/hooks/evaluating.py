@@ -12,7 +12,6 @@ from mmengine import dist
 from toolbox.checkpoint import load_checkpoint
 from toolbox.config.settings import PredictSettings
 from toolbox.console import FILE_ONLY, log
-from toolbox.data.framing import Framing
 from toolbox.engine.detection import Detection
 from toolbox.engine.distributed import RunningMeans, on_main
 from toolbox.engine.fitness import Fitness
@@ -130,10 +129,9 @@ class EvalHook(Hook):
         if not (best := on_main(lambda: load_checkpoint(folder.best) if folder.best.exists() else None)):
             return
         model = restore_model(best, folder.best)
-        if best.test_cfg != vars(self.detection.settings) or Framing.of(best.preprocessing) != runner.data.framing:
+        if runner.data.follow(best.preprocessing) or best.test_cfg != vars(self.detection.settings):
             log.info("best.pt is from before the test settings changed, and is validated with its own.")
             self.detection = replace(self.detection, settings=PredictSettings(**best.test_cfg))
-            runner.data.framing = Framing.of(best.preprocessing)
             self.loader = runner.data.eval_loader("val", runner.process)
         runner.final = replace(self._evaluate(model, None), epoch=best.meta["epoch"])
         scores, key = runner.final.scores, self.fitness.key
@@ -158,7 +156,7 @@ class EvalHook(Hook):
         speed = len(self.scorer.index) / max(1e-9, time.perf_counter() - began)
         scores: Scores = on_main(partial(self.scorer.score, found))
         scores.summary = self.fitness.added_to(scores.summary)
-        return Evaluation(self.scorer, found, scores, self.loader.samples.pixels, speed)
+        return Evaluation(self.scorer, found, scores, self.loader.samples, speed)
 
     def _is_due(self, runner: Runner) -> bool:
         if self.interval == "end":

@@ -78,7 +78,7 @@ class LogHook(Hook):
 
     def after_train_epoch(self, runner: Runner) -> None:
         losses = {key: value for key, value in runner.history[-1].items() if key.startswith("val_")}
-        _plot(runner, "val", (runner.metrics or {}) | losses, runner.iter)
+        _plot(runner, "val", (runner.scores.overall if runner.scores else {}) | losses, runner.iter)
 
     def after_val_epoch(self, runner: Runner, metrics: dict[str, float]) -> None:
         log.info(f"{place(runner, runner.done).capitalize()} val: {_losses(metrics)}")

@@ -10,16 +10,14 @@ import yaml
 from toolbox.config.tree import plain
 from toolbox.engine.hooks.base import Hook, Runner
 from toolbox.engine.work_dir import WorkDir
-from toolbox.evaluation.coco_files import write_detections
-from toolbox.registry import HOOKS
-from toolbox.report import label_plots, run_plots
-from toolbox.report.findings import explain
-from toolbox.report.page import SCORE_PLOTS, write_page
+from toolbox.registry import HOOKS, REPORTERS
+from toolbox.report import run_plots
+from toolbox.report.page import write_page
 from toolbox.report.studio import Studio
 from toolbox.structures.batch import Batch
 from toolbox.structures.schedule import UNITS
 
-_BATCHES, _ON_A_SHEET = 3, 16
+_BATCHES = 3
 _SECONDS = 2.0
 """About how long the report takes."""
 
@@ -42,16 +40,14 @@ class ReportHook(Hook):
         if not runner.process.is_main:
             return
         self.studio = studio = Studio(runner.work_dir)
+        self.reporter = REPORTERS.get(runner.data.kind)(runner.data)
         studio.warm_up()
         for name, content in (("hyp.yaml", _recipe), ("opt.yaml", _invocation)):
             with studio.attempt(name):
                 text = yaml.safe_dump(plain(content(runner)), sort_keys=False, allow_unicode=True)
                 (runner.work_dir / name).write_text(text, encoding="utf-8")
         with studio.attempt("labels.jpg"):
-            index = runner.data.indexes["train"]
-            boxes = label_plots.relative_boxes(index)
-            studio.order("labels.jpg", label_plots.labels, boxes, index.labels, index.classes)
-            studio.order("labels_correlogram.jpg", label_plots.correlogram, boxes)
+            self.reporter.show_labels(studio)
 
     def before_train_epoch(self, runner: Runner) -> None:
         self.marked = time.perf_counter()
@@ -59,10 +55,7 @@ class ReportHook(Hook):
     def after_train_iter(self, runner: Runner, data_batch: Batch, **_: Any) -> None:
         if self.studio and runner.iter < _BATCHES:
             with self.studio.attempt(name := f"train_batch{runner.iter}.jpg"):
-                tensors = (data_batch.inputs["images"].permute(0, 2, 3, 1), *data_batch.targets[:4])
-                images, *targets = (tensor[:_ON_A_SHEET].cpu().numpy().copy() for tensor in tensors)
-                files = [meta.file for meta in data_batch.meta[:_ON_A_SHEET]]
-                self.studio.order(name, label_plots.batch, images, targets, files, runner.data.indexes["train"].classes)
+                self.reporter.show_batch(self.studio, name, data_batch)
         now = time.perf_counter()
         self.images += len(data_batch) * runner.world_size
         self.seconds, self.marked = self.seconds + now - self.marked, now
@@ -73,11 +66,12 @@ class ReportHook(Hook):
         folder, final, findings = WorkDir(runner.work_dir.resolve()), runner.final, None
         schedule, reached = runner.schedule, final.epoch if final and final.epoch else 0
         best_epoch = reached * schedule.unit_iters / schedule.iters_per_epoch
-        studio.order("results.png", run_plots.results, plain(runner.history), best_epoch)
+        scores = final.scorer.main.headline_keys if final else ()
+        studio.order("results.png", run_plots.results, plain(runner.history), best_epoch, scores)
         if final:
-            findings = explain(final, studio)
+            findings = self.reporter.explain(final, studio)
             with studio.attempt("detections.json"):
-                write_detections(runner.work_dir, final.scorer.index, final.found)
+                final.scorer.main.write(runner.work_dir, final.found)
         elif folder.best.exists():  # the page of the run's earlier, validated part says more than a new one could
             studio.wait()
             return
@@ -91,8 +85,16 @@ class ReportHook(Hook):
         remarks = [] if final else ["The run was not validated, so there are no scores."]
         if reached == runner.done:
             remarks.append(f"The last {unit} was the best, so a longer run may do better.")
-        write_page(studio, folder.path.name, facts, findings, _commands(runner), ("results.png", "labels.jpg"), remarks)
-        for name in ("labels.jpg", "val_batch0_labels.jpg", "val_batch0_pred.jpg", SCORE_PLOTS[-1]):
+        write_page(
+            studio,
+            folder.path.name,
+            facts,
+            findings,
+            _commands(runner, self.reporter),
+            ("results.png", "labels.jpg"),
+            remarks,
+        )
+        for name in ("labels.jpg", "val_batch0_labels.jpg", "val_batch0_pred.jpg", "confusion_matrix.png"):
             if (runner.work_dir / name).is_file():
                 runner.trackers.call("picture", runner.work_dir / name, runner.iter)
 
@@ -107,7 +109,7 @@ class ReportHook(Hook):
         self.images, self.seconds = state["images"], state["seconds"]
 
 
-def _commands(runner: Runner) -> dict[str, list[Any]]:
+def _commands(runner: Runner, reporter: Any) -> dict[str, list[Any]]:
     folder, schedule = WorkDir(runner.work_dir.resolve()), runner.schedule
     weights = folder.best if runner.final else folder.last
     plugins = [word for name in runner.cfg.plugin_names for word in ("--plugin-dir", name)]
@@ -118,9 +120,10 @@ def _commands(runner: Runner) -> dict[str, list[Any]]:
         else f"max_{schedule.unit}s={2 * schedule.length}"
     )
     more = "evaluation.patience=None" if runner.done < schedule.length else f"runner.{longer}"
+    exports = reporter.can_export and not hasattr(runner.model, "rpn")
     return {
-        "Find objects in new images": ["detbox", "predict", weights, "YOUR_IMAGES", *plugins],
-        "Export it to ONNX": ["detbox", "export", weights, "--format", "onnx", *plugins],
+        f"Find objects in new {runner.data.kind}": ["detbox", "predict", weights, reporter.placeholder, *plugins],
+        **({"Export it to ONNX": ["detbox", "export", weights, "--format", "onnx", *plugins]} if exports else {}),
         "Train on": ["detbox", "train", folder.config, "--auto-resume", *flags, "--cfg-options", more],
     }
 

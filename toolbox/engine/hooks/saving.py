@@ -11,6 +11,7 @@ from toolbox.engine.hooks.base import Hook, Runner, place
 from toolbox.engine.work_dir import WorkDir
 from toolbox.evaluation.scoring import figure
 from toolbox.files import copy_whole, make_dir
+from toolbox.models.weights import model_spec
 from toolbox.registry import HOOKS, Positive, PositiveInt
 
 
@@ -103,7 +104,7 @@ class CheckpointHook(Hook):
 def _published(runner: Runner) -> Checkpoint:
     index = runner.data.indexes["train"]
     return Checkpoint(
-        model=dict(runner.cfg.model),
+        model=model_spec(runner.cfg.model, runner.data),
         weights=runner.eval_model.state_dict(),
         classes=list(index.classes),
         class_ids=list(index.class_ids),

@@ -60,7 +60,11 @@ class TimmBackbone(nn.Module):
         shorten(self.network)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps, outputs = self.network(images), []
+        return self.at_strides(self.network(images), images)
+
+    def at_strides(self, maps: Sequence[Tensor], images: Tensor) -> list[Tensor]:
+        """The outputs, from all of the network's `maps`."""
+        outputs = []
         for pick, stride in zip(self.picks, self.out_strides, strict=True):
             x = maps[pick].permute(0, 3, 1, 2) if self.is_channels_last else maps[pick]
             size = [(side + stride - 1) // stride for side in images.shape[2:]]
@@ -94,7 +98,7 @@ class TimmBackbone(nn.Module):
                 f"model.backbone.pretrained: {file} does not hold the weights of {self.name}. It lacks "
                 f"{listing(lacking, 3)}. Pass a detector's checkpoint with --load-from instead."
             )
-        self.network.load_state_dict(trained)
+        self.network.load_state_dict(trained, strict=False)  # a subclass may have added layers
         return True
 
     def _seeded(self, **options: Any) -> dict[str, Tensor]:

@@ -1,6 +1,7 @@
 """The shorter ways of `unit.py`, for convolutions outside a unit: a head's, or those of another library's network."""
 
 from collections import Counter
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -36,6 +37,12 @@ class Absorbed(nn.BatchNorm2d):
 
     def forward(self, x: Tensor) -> Tensor:
         return x if self.is_absorbed(x) else super().forward(x)
+
+
+def with_norm(conv: Any) -> nn.Sequential:
+    """A `Conv` without a bias, then BatchNorm and ReLU."""
+    conv.follows = (Absorbed(conv.out_channels, eps=1e-3, momentum=0.01),)
+    return nn.Sequential(conv, *conv.follows, nn.ReLU(inplace=True))
 
 
 def shorten(network: nn.Module) -> None:
