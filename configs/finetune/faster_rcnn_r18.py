@@ -13,3 +13,6 @@ model = dict(
     ),
     head=dict(type="RoIHead", hidden=256, sampler=dict(count=128, positive_share=0.5), class_balance=0.5),
 )
+test_cfg = dict(score_thr=0.001, nms_iou=0.4)
+data = dict(samples_per_gpu=2)
+auto_scale_lr = dict(base_lr=5e-4, base_batch_size=2)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import toolbox
-from tests.support import DEMO, command, results, same_tensors, saved, train
+from tests.support import DEMO, NEEDS_GPU, command, results, same_tensors, saved, train
 
 WITNESS = """
 import torch
@@ -75,17 +75,16 @@ def test_three_ranks_score_as_one_does(shared, nano_weights):
     assert json.loads(Path("out/metrics.json").read_text()) == pytest.approx(alone, abs=1e-9)
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("device", [pytest.param(None, marks=NEEDS_GPU)])
 @pytest.mark.parametrize(
     "options",
     [{"precision": "fp32", "deterministic": True}, {"precision": "bf16"}, {"precision": "fp16"}, {"compile": True}],
 )
-def test_a_gpu_trains_and_resumes(shapes, options):
+def test_a_gpu_trains_and_resumes(shapes, options, device):
     gpus = min(2, torch.cuda.device_count())
     options = options | {"sync_bn": gpus > 1}
-    train(shapes, options | {"runner.max_epochs": 10}, device=None, gpus=gpus)
-    run = train(shapes, options | {"runner.max_epochs": 30}, device=None, gpus=gpus, auto_resume=True)
+    train(shapes, options | {"runner.max_epochs": 10}, device=device, gpus=gpus)
+    run = train(shapes, options | {"runner.max_epochs": 30}, device=device, gpus=gpus, auto_resume=True)
     losses = [float(row["loss_obj"]) for row in results(run.work_dir)]
     assert losses[-1] < 0.8 * losses[0]
     assert len(toolbox.Predictor(run.checkpoint, 0, "cpu")(shapes / "val/0001.jpg")[0]) > 0

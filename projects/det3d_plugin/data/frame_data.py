@@ -154,7 +154,9 @@ class FrameData(DataSet):
         parts = [f"points of {', '.join(sensors.columns)} and {sensors.sweeps} sweeps"] * bool(sensors.columns)
         parts += [f"{len(sensors.cameras)} cameras at {Size(*sensors.size)}"] * bool(sensors.cameras)
         spans = zip("xyz", sensors.point_range, sensors.point_range[3:], strict=False)
-        return f"{' and '.join(parts) or 'no sensors read'}, for " + ", ".join(f"{axis} {low:g} to {high:g} m" for axis, low, high in spans)
+        return f"{' and '.join(parts) or 'no sensors read'}, for " + ", ".join(
+            f"{axis} {low:g} to {high:g} m" for axis, low, high in spans
+        )
 
     def model_arguments(self) -> dict[str, Any]:
         return self.sensors.model_arguments()
