@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import platform
+import shutil
 import statistics
 import subprocess
 import sys
@@ -59,14 +60,13 @@ class Run:
     rows: list[dict[str, float]]
 
     def __str__(self) -> str:
-        scores = f"mAP {self.metrics['mAP']:.3f}, mAP50 {self.metrics['mAP50']:.3f}"
-        return (
-            f"{scores}, {len(self.rows)} epochs, {self.seconds:.1f} s from start to exit, peak {self.peak / 1e9:.2f} GB"
-        )
+        scores = "".join(f"{key} {self.metrics[key]:.3f}, " for key in ("mAP", "mAP50", "NDS") if key in self.metrics)
+        cost = f"{self.seconds:.1f} s from start to exit, peak {self.peak / 1e9:.2f} GB"
+        return f"{scores}{self.rows[-1]['epoch']:.3g} epochs, {cost}"
 
 
-def run_command(*arguments: object) -> Run:
-    """A `detbox` command that trains, in an empty folder and with nothing cached."""
+def run_command(*arguments: object, keep: Path | None = None) -> Run:
+    """A `detbox` command that trains, in an empty folder and with nothing cached. The run then moves to `keep`."""
     with tempfile.TemporaryDirectory() as folder:
         command, began = [sys.executable, "-m", "toolbox", *map(str, arguments)], time.perf_counter()
         variables = os.environ | {"DETBOX_CACHE": f"{folder}/cache"}
@@ -79,4 +79,7 @@ def run_command(*arguments: object) -> Run:
         lines = csv.DictReader((work_dir / "results.csv").read_text().splitlines())
         rows = [{key: float(value) for key, value in row.items() if value} for row in lines]
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Run(seconds, peak, json.loads((work_dir / "metrics.json").read_text()), rows)
+        metrics = json.loads(file.read_text()) if (file := work_dir / "metrics.json").exists() else {}
+        if keep:
+            shutil.move(work_dir, keep)
+        return Run(seconds, peak, metrics, rows)

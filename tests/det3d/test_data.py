@@ -243,7 +243,9 @@ def test_kittis_labels_come_out_in_the_lidar_frame():
     assert index.boxes[0, :7] == pytest.approx([20, 1, 0, 4, 2, 1, math.pi / 6])
     assert pixels(index.boxes[0, :3], index.projections[0, 0]) == pytest.approx([48 - 100 / 19.5, 32])
     write_files("set/Training", {"label_2/000000.txt": "\ntraffic cone " + labels[6:]})
-    with pytest.raises(UserError, match=r"000000\.txt: line 2: a label has 15 fields"):
+    assert loaded("set").indexes["val"].classes == ("Crate", "traffic cone")
+    write_files("set/Training", {"label_2/000000.txt": "\n" + labels.replace("0 0 0 ", "")})
+    with pytest.raises(UserError, match=r"000000\.txt: line 2: a label is a class and 14 numbers"):
         loaded("set").describe()
 
 

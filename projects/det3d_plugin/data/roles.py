@@ -20,8 +20,10 @@ def frames_of(index: FrameIndex, role: str, named: Mapping[str, Sequence[str]]) 
     own = own[:1] if index.is_nuscenes else own
     if role != "train":
         return index.in_splits(own)
-    own = own or [name for name in index.split_names if role_of(name) == "trainval"]
-    return index.in_splits(own + [UNSPLIT] * (UNSPLIT in index.split_names)) & ~frames_of(index, "val", named)
+    if own:
+        return index.in_splits(own + [UNSPLIT] * (UNSPLIT in index.split_names))
+    rest = [name for name in index.split_names if role_of(name) == "trainval" or name == UNSPLIT]
+    return index.in_splits(rest) & ~frames_of(index, "val", named)
 
 
 def held_out(index: FrameIndex, pool: np.ndarray, fraction: float, seed: int) -> np.ndarray:

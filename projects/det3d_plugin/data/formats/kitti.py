@@ -1,5 +1,6 @@
 """KITTI's object layout: folders of points, images, calibrations and labels, whose files share their stems."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -128,13 +129,13 @@ def _objects(file: Path, to_lidar: np.ndarray) -> list[tuple[str, Sequence[float
         if not (words := text.split()) or words[0].lower() == "dontcare":
             continue
         try:
-            if len(words) not in (15, 16):
-                raise ValueError(f"a label has 15 fields, the first a class without spaces, but this has {len(words)}")
-            height, width, length, x, y, z, turn = (number(word, "a box's value") for word in words[8:15])
+            values = list(itertools.dropwhile(lambda word: word[0].isalpha() and word.lower() != "nan", words[1:]))
+            if len(values) not in (14, 15):
+                raise ValueError(f"a label is a class and 14 numbers, but this has {len(values)}")
+            height, width, length, x, y, z, turn = (number(word, "a box's value") for word in values[7:14])
         except ValueError as error:
             raise FileError(file, str(error), line) from None
         centre, heading = to_lidar @ (x, y - height / 2, z, 1), to_lidar @ (math.cos(turn), 0, -math.sin(turn), 0)
-        objects.append(
-            (words[0], (*centre[:3], length, width, height, math.atan2(heading[1], heading[0]), math.nan, math.nan))
-        )
+        box = (*centre[:3], length, width, height, math.atan2(heading[1], heading[0]), math.nan, math.nan)
+        objects.append((" ".join(words[: -len(values)]), box))
     return objects
