@@ -11,7 +11,7 @@ import toolbox
 from tests.support import DEMO, TINY, loaded, objects, photo, report, runner_for, saved, train, write_coco, write_files
 from toolbox import UserError
 from toolbox.data.catalog.splitting import default_splits
-from toolbox.data.image_data import ImageData, WidthAndHeight
+from toolbox.data.image_data import ImageData, Sides
 
 ROW = "0 0.5 0.5 0.4 0.4"
 LEFT, RIGHT = (5, 10, 30, 30), (55, 20, 35, 35)
@@ -222,5 +222,5 @@ def test_a_non_square_input_overfits_four_images(width, height):
 
 def test_a_size_off_the_stride_is_rounded_up_with_a_notice(shapes, logged):
     """Pitfall 26."""
-    assert ImageData(str(shapes), input_size=WidthAndHeight(1920, 1080)).input_size == (1920, 1088)
+    assert ImageData(str(shapes), input_size=Sides(1920, 1080)).input_size == (1920, 1088)
     assert "rounded up to 1920x1088" in logged[0]
