@@ -60,7 +60,9 @@ class Run:
     rows: list[dict[str, float]]
 
     def __str__(self) -> str:
-        scores = "".join(f"{key} {self.metrics[key]:.3f}, " for key in ("mAP", "mAP50", "NDS") if key in self.metrics)
+        scores = "".join(
+            f"{key} {self.metrics[key]:.3f}, " for key in ("mAP", "mAP50", "NDS", "mAOE") if key in self.metrics
+        )
         cost = f"{self.seconds:.1f} s from start to exit, peak {self.peak / 1e9:.2f} GB"
         return f"{scores}{self.rows[-1]['epoch']:.3g} epochs, {cost}"
 

@@ -15,6 +15,7 @@ from .data.frame import Frame
 from .geometry import EDGES, corners_of, moved_points
 
 _NEAREST, _TILE, _SIDE = 0.2, Size(480, 400), 600
+_MOST_CAPTIONS = 6
 _LINES = np.concatenate([EDGES, [(0, 3), (1, 2)]])
 """With a cross on the front."""
 
@@ -85,6 +86,7 @@ def _over_camera(
         if ((lines > 0) & (lines < size)).all(axis=2).mean() > 0.4 and np.ptp(lines[..., 1]) > size.height / 12:
             rows.insert(0, row)
             extents.insert(0, [*lines.min(axis=(0, 1)), *lines.max(axis=(0, 1))])
+    rows, extents = rows[:_MOST_CAPTIONS], extents[:_MOST_CAPTIONS]
     return captioned(
         Image.fromarray(canvas), np.array(extents), [colours[i] for i in rows], [captions[i] for i in rows]
     )

@@ -85,6 +85,9 @@ class FrameInput:
         used = {"", *self.sensors.cameras, *[LIDAR] * bool(self.sensors.columns)}
         for fault in (fault for fault in index.faults if fault.frame == index.ids[position] and fault.sensor in used):
             raise UserError(f"{fault.file} is among the {fault.kind}. {fault.message}")
+        images = index.images[position, list(map(index.cameras.index, self.sensors.cameras))]
+        if not any(images if self.sensors.cameras else index.clouds[position, :1]):
+            raise UserError(f"The frame {index.ids[position]} has no {'image' if self.sensors.cameras else 'points'}.")
         frame = self.sensors.add_for_show(self.sensors.read(index, position), index, position)
         frame.meta = FrameMeta()  # so that the boxes stay in the lidar frame
         return frame

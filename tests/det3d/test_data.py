@@ -195,7 +195,8 @@ def test_every_kind_of_point_file_gives_the_same_points():
             lambda c: c["frames"][0]["boxes"][0].update(size=[1, 0, 1]),
             "not finite, or have no size.*\n.*frame 0, crate",
         ),
-        (lambda c: c["frames"][0]["boxes"][0].update(yaw=math.nan), "NaN and Infinity"),
+        (lambda c: c["frames"][0]["boxes"][0].update(yaw=math.nan), "not finite.*\n.*frame 0, crate"),
+        (lambda c: np.random.default_rng(0).random((99, 4)).tofile("set/0.bin"), "do not look like float32"),
         (lambda c: c["frames"][0]["boxes"][0].update(yaw=90), "look like degrees"),
         (lambda c: c["frames"][0]["boxes"][0].update(speed=1), "unknown field `speed`"),
         (lambda c: c.pop("point_columns"), "must name its points' columns"),
@@ -265,3 +266,16 @@ def test_a_batch_is_the_same_in_a_spawned_worker(scenes):
     loader.batches.multiprocessing_context = "spawn"
     own = next(iter(loaded(scenes, workers_per_gpu=0).eval_loader("val", Process())))
     assert all(torch.equal(tensor, own.inputs[name]) for name, tensor in next(iter(loader)).inputs.items())
+
+
+def test_a_stray_label_does_not_stretch_the_range_and_a_copied_file_does_not_leak_into_val():
+    root = plain(10, boxes=lambda n: [BOX | {"centre": [20 + n if n else 4000, 1, 0], "velocity": [math.nan] * 2}])
+    (root / "frames - Copy.json").write_bytes((root / "frames.json").read_bytes())
+    data = loaded(root)
+    assert data.sensors.point_range[3] < 40
+    assert not set(data.indexes["train"].files) & set(data.indexes["val"].files)
+
+
+def test_frames_of_a_misspelt_split_are_reported():
+    problems = loaded(plain(4, split=lambda n: ("train", "val", "tarin", "train")[n])).problems
+    assert any("2, of the splits: tarin" in problem.message for problem in problems)

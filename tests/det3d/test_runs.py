@@ -11,6 +11,7 @@ from tests.support import command, on_each_device, results, same_tensors, saved
 from toolbox import UserError
 from toolbox.apis.checking import browse_data
 from toolbox.apis.prediction import predict_files
+from toolbox.apis.profiling import profile_step
 from toolbox.apis.training import build_runner
 from toolbox.config import load_config
 from toolbox.structures.process import Process
@@ -120,3 +121,11 @@ def test_the_published_recipes_take_a_finite_step_on_the_real_sample(config, sma
 def test_browsing_shows_cameras_and_the_view_from_above(scenes):
     first, second = sorted(browse_data(DGCNN, [str(scenes)], {}, "train", 2, False, None).iterdir())
     assert Image.open(first).width == Image.open(second).width > 1500
+
+
+def test_unlabelled_frames_get_detections_and_a_step_can_be_profiled(scenes):
+    run, frames = train(DGCNN, scenes, {"runner.max_iters": 1}), [{"points": str(scenes / "points/00000.bin")}]
+    Path("test.json").write_text(json.dumps({"point_columns": ["x", "y", "z", "intensity"], "frames": frames}))
+    assert toolbox.evaluate(DGCNN, run.checkpoint, "test.json", split="test", work_dir="out", device="cpu") == {}
+    assert json.loads(Path("out/detections.json").read_text())["results"]["0"]
+    assert profile_step(DGCNN, scenes, SMALL[DGCNN], None, "cpu", 1)["backward"] > 0

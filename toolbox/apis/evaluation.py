@@ -108,6 +108,9 @@ def _evaluate(
 def _share_classes(saved: Checkpoint, data: Any, split: str) -> Checkpoint:
     """Name the classes of weights that have none, and give a split without labels those of the weights."""
     index: Index = data.indexes[split]
+    spellings = {name.casefold(): name for name in index.classes if name not in saved.classes}
+    names = [name if name in index.classes else spellings.pop(name.casefold(), name) for name in saved.classes]
+    saved = replace(saved, classes=names)
     if not index.classes:
         data.indexes[split] = replace(index, classes=tuple(saved.classes), class_ids=tuple(saved.class_ids))
     elif saved.is_imported and len(saved.classes) == len(index.classes) and all(map(str.isdecimal, saved.classes)):

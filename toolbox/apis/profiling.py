@@ -35,7 +35,8 @@ def profile_step(
         "runner.max_minutes": None,
         "runner.max_iters": None,
     }
-    fixed["data.progressive"] = None  # the full size is what most of a run's time goes to
+    if load_config(config, overrides, data).data.get("progressive"):
+        fixed["data.progressive"] = None  # the full size is what most of a run's time goes to
     cfg = load_config(config, {**overrides, **fixed, **({"load_from": load_from} if load_from else {})}, data)
     with joined(device, cfg.dist_params) as process:
         runner = build_runner(cfg, process, validate=False)

@@ -87,7 +87,7 @@ def load_for_fine_tuning(model: Any, classes: Sequence[str], checkpoint: Checkpo
         if kept and (dropped := [label for label in checkpoint.classes if label not in classes]):
             log.info(
                 f"The new model will not detect {listing(dropped, 5)}. Carrying weights over does not prevent "
-                "forgetting: to keep a class, train on images that label it too, with one more --data."
+                "forgetting: to keep a class, train on data that labels it too."
             )
     for keys, fate in (
         ([key for key in own if key not in offered], "are not in the file, and start from random values"),

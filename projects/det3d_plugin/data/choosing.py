@@ -16,8 +16,8 @@ from .sensors import Sensors
 Range = tuple[float, float, float, float, float, float]
 SensorNames = str | tuple[str, ...] | None
 """`lidar`, `cameras` for all of them, or cameras by name. None is whatever the data has."""
-_STRAYS = 0.002
-"""The share of boxes on each side that may lie outside the range, so that one wrong label does not stretch it."""
+_FENCE = 4
+"""A box further than this many times the middle half's span is left outside the range, as a wrong label would be."""
 
 
 def choose_classes(index: FrameIndex, choice: Sequence[str] | Mapping[str, str] | None) -> FrameIndex:
@@ -26,7 +26,7 @@ def choose_classes(index: FrameIndex, choice: Sequence[str] | Mapping[str, str] 
     names = {name: spellings.setdefault(name.casefold(), name) for name in index.classes}
     if merged := [f"{name} as {first}" for name, first in names.items() if name != first]:
         log.info(f"Classes that differ only in case count as one: {listing(merged)}.")
-    index = index.with_classes(names) if merged else index
+    index = index.with_classes(names)
     if choice is None:
         return index
     if unknown := [name for name in choice if name.casefold() not in spellings]:
@@ -39,9 +39,10 @@ def choose_range(index: FrameIndex) -> Sequence[float]:
     """The benchmark's for nuScenes. Otherwise it holds the boxes, with room to spare."""
     if index.is_nuscenes or not len(boxes := index.boxes[is_sound(index.boxes)]):
         return POINT_RANGE
-    low = np.quantile(boxes[:, :3], _STRAYS, axis=0, method="lower")
-    high = np.quantile(boxes[:, :3], 1 - _STRAYS, axis=0, method="higher")
     length, height = np.quantile(boxes[:, [3, 5]], 0.95, axis=0)
+    first, middle, third = np.quantile(boxes[:, :3], (0.25, 0.5, 0.75), axis=0)
+    near = boxes[(np.abs(boxes[:, :3] - middle) <= _FENCE * (third - first).max() + 20 * length).all(axis=1)]
+    low, high = near[:, :3].min(axis=0), near[:, :3].max(axis=0)
     margin = 0.05 * (high - low) + (length, length, height)
     return [*(low - margin).round(2), *(high + margin).round(2)]
 

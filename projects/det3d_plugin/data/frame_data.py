@@ -1,5 +1,6 @@
 """The `data` section of a config, for 3D detection."""
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta
 
+from toolbox.console import log
 from toolbox.data.dataset import DataSet
 from toolbox.data.formats.roles import role_of
 from toolbox.data.loader import Loader
@@ -105,14 +107,16 @@ class FrameData(DataSet):
     def load(self, *roles: str) -> None:
         index = self._open([name for role in roles for name in self.named[role]])
         masks = {role: frames_of(index, role, self.named) for role in ("train", "val", "test")}
-        unused = ~index.splits.any(axis=1) | ((masks["train"] | masks["val"]) & ~index.has_labels)
-        if unused.any():
-            self._note("frames without labels or a split, which are left out", listing(index.ids[unused]))
+        if (unused := (masks["train"] | masks["val"]) & ~index.has_labels).any():
+            self._note("frames without labels, which are left out", listing(index.ids[unused]))
+        if (unused := ~np.any(list(masks.values()), axis=0)).any() and not any(self.named.values()):
+            splits = listing(itertools.compress(index.split_names, index.splits[unused].any(axis=0))) or "none"
+            self._note("frames in no split that is used", f"{listing(index.ids[unused], 4)}, of the splits: {splits}")
         masks |= {role: masks[role] & index.has_labels for role in ("train", "val")}
         if not masks["val"].any():
             masks["val"] = held_out(index, masks["train"], self.val_fraction, self.split_seed)
             masks["train"], self.held_out = masks["train"] & ~masks["val"], index.ids[masks["val"]].tolist()
-        if "val" in roles and (both := (masks["train"] & masks["val"]).sum()):
+        if "val" in roles and (both := np.isin(index.files[masks["val"]], index.files[masks["train"]]).sum()):
             self._note("frames in both train and val, which flatter the score", f"{both} of them")
         self.indexes = {role: index.keep_frames(masks[role]) for role in roles if role != "test" or masks[role].any()}
         self._choose_sensors(index.keep_frames(masks["train"]) if masks["train"].any() else index)
@@ -122,6 +126,8 @@ class FrameData(DataSet):
             if role != "test" and not in_range(self._learnt(own).boxes, self.sensors.point_range).any():
                 other = next((name for name in index.split_names if role_of(name) != role), "NAME")
                 remedy = f"Label some, or name another split, as with --cfg-options data.{role}.split={other}"
+                if len(own.boxes):
+                    remedy = "Check that boxes and sensors share one frame and unit, and the points' columns"
                 self._note(
                     "splits without boxes", f"{role} has {len(own)} frames, and no box to use. {remedy}", "error"
                 )
@@ -129,7 +135,7 @@ class FrameData(DataSet):
     def load_for_testing(self, split: str, record: Mapping[str, Any], images: bool = True) -> None:
         index = self._open(self.named.get(split) or [split])
         mask, pool = frames_of(index, split, self.named), frames_of(index, "train", self.named) & index.has_labels
-        if split in ("train", "val") and not frames_of(index, "val", self.named).any():
+        if split in ("train", "val") and pool.any() and not index.has_labels[frames_of(index, "val", self.named)].any():
             val = np.isin(index.ids, record.get("held_out", [])) & pool
             val = val if val.any() else held_out(index, pool, self.val_fraction, self.split_seed)
             mask = val if split == "val" else pool & ~val
@@ -170,7 +176,9 @@ class FrameData(DataSet):
     def restore(self, record: Mapping[str, Any]) -> None:
         """A model reads the sensors that it learnt from, over the same range."""
         if "sensors" in record:
-            self.sensors = Sensors.of(record["sensors"])
+            self.sensors, asked = Sensors.of(record["sensors"]), self.sensors
+            if self.point_range and asked.point_range != self.sensors.point_range:
+                log.warning("data.point_range has no effect here: a model keeps the range that it learnt over.")
             require_sensors(self.sensors, next(iter(self.indexes.values())))
 
     def save(self, work_dir: Path) -> None:

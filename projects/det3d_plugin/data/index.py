@@ -20,7 +20,7 @@ _PER_FRAME = (
     *("clouds", "cloud_matrices", "lags", "images", "projections", "image_sizes"),
 )
 _PER_OBJECT = ("frames", "boxes", "world", "labels", "points", "attributes")
-_CONVENTION = "gravity centre, length along the heading, yaw from +x; layout 1"
+_CONVENTION = "gravity centre, length along the heading, yaw from +x; layout 2"
 """Part of a cached index's name, so that one of another convention is never read."""
 
 
@@ -80,16 +80,14 @@ class FrameIndex:
     """(M,) how many lie in the box, or -1 if that is unknown."""
     attributes: np.ndarray
     """(M,) positions among nuScenes' attributes, or -1."""
+    class_ids: tuple[str, ...] = ()
+    """The same as the `classes`, once those are chosen."""
     faults: tuple[Fault, ...] = ()
     used: tuple[str, ...] = ()
     """`lidar` and `camera`, if the model reads them. A submission must say so."""
 
     def __len__(self) -> int:
         return len(self.ids)
-
-    @property
-    def class_ids(self) -> tuple[str, ...]:
-        return self.classes
 
     @property
     def labelled(self) -> bool:
@@ -122,7 +120,7 @@ class FrameIndex:
         """With each class that `names` has under its new name, and without the others."""
         classes = tuple(dict.fromkeys(names.values()))
         labels = label_table([names.get(name) for name in self.classes], classes)[self.labels]
-        return replace(self, classes=classes, labels=labels).keep_objects(labels >= 0)
+        return replace(self, classes=classes, class_ids=classes, labels=labels).keep_objects(labels >= 0)
 
 
 def paths(rows: Sequence[Sequence[Any]], width: int) -> np.ndarray:

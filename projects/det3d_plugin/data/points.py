@@ -23,6 +23,7 @@ def read_points(path: str | Path, declared: Sequence[str], wanted: Sequence[str]
             declared, table = _read_pcd(Path(path).read_bytes())
         elif suffix == ".npy":
             table = np.load(path)
+            declared = wanted if table.shape[1:] == (len(wanted),) != (len(declared),) else declared
         elif suffix != ".bin":
             raise ValueError(f"a point file must end in one of {', '.join(SUFFIXES)}")
         elif fault := size_fault(size, declared):
@@ -55,14 +56,16 @@ def chosen_columns(table: np.ndarray, declared: Sequence[str], wanted: Sequence[
 
 
 def check_layout(path: str | Path, columns: Sequence[str]) -> None:
-    """A .bin file that is read with a wrong number of columns has the same values in every second one."""
-    if Path(path).suffix.lower() != ".bin" or len(columns) < 4:
+    """A .bin file of doubles reads as huge numbers, and one of other columns has the same values in every second."""
+    if Path(path).suffix.lower() != ".bin":
         return
-    if len(points := read_points(path, columns, columns)) > 1000:
-        with np.errstate(all="ignore"):
-            spread = np.percentile(points[:, :4], (10, 30, 70, 90), axis=0)
-            if (np.abs(spread[:, :2] - spread[:, 2:]) < 0.05 * np.ptp(spread, axis=0)[:2]).all():
-                raise FileError(path, f"its values do not look like the {len(columns)} columns {', '.join(columns)}")
+    points = read_points(path, columns, columns)
+    if (np.abs(points) > 1e12).sum() > 0.02 * points.size:
+        raise FileError(path, "its values do not look like float32. Save them with points.astype('float32').tofile")
+    if len(points) > 1000 and len(columns) > 3:
+        spread = np.percentile(points[:, :4].astype(float), (10, 30, 70, 90), axis=0)
+        if (np.abs(spread[:, :2] - spread[:, 2:]) < 0.05 * np.ptp(spread, axis=0)[:2]).all():
+            raise FileError(path, f"its values do not look like the {len(columns)} columns {', '.join(columns)}")
 
 
 def _read_pcd(content: bytes) -> tuple[list[str], np.ndarray]:

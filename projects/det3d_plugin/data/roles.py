@@ -27,6 +27,13 @@ def frames_of(index: FrameIndex, role: str, named: Mapping[str, Sequence[str]]) 
 
 
 def held_out(index: FrameIndex, pool: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """(N,) some of the `pool`, with every copy of a frame that is listed twice."""
+    chosen = _whole_sequences(index, pool, fraction, seed)
+    with_copies = pool & np.isin(index.files, index.files[chosen])
+    return with_copies if with_copies.sum() < pool.sum() else chosen
+
+
+def _whole_sequences(index: FrameIndex, pool: np.ndarray, fraction: float, seed: int) -> np.ndarray:
     """(N,) about `fraction` of the `pool`: whole sequences, or where there are not two, the last frames.
 
     Neighbouring frames are nearly the same, so a choice at random would flatter the score.

@@ -36,8 +36,7 @@ class Raw(NamedTuple):
 class SetHead(nn.Module):
     """Queries are learnt, or with `proposals` taken from each frame.
 
-    Those from proposals move by metres, and through cameras, where an object looks the same in every direction, their
-    steps, heading and velocity are relative to the line of sight.
+    Those from proposals move by metres and turn from the proposal's heading.
     """
 
     def __init__(
@@ -91,7 +90,8 @@ class SetHead(nn.Module):
         view, dense = cameras or Ground(self.low, self.extent), None
         batch = len(cameras.matrices if cameras else features[0])
         if self.proposals:
-            queries, metres, dense = self.proposals(features[0], view, batch, self.count)
+            queries, metres, headings, dense = self.proposals(features[0], view, batch, self.count)
+            headings = headings + view.bearings(metres)
             references = (metres - self.low) / self.extent
             position = self.proposals.position(references * 2 - 1)
         else:
@@ -102,7 +102,7 @@ class SetHead(nn.Module):
             metres = self.low[:axes] + references * self.extent[:axes]
             queries = layer(queries, Scene(features, view, position, references, metres))
             values = regress(queries).float()
-            values = _turned(values, metres) if self.proposals and cameras else values
+            values = _turned(values, view.bearings(metres), headings) if self.proposals else values
             steps = torch.cat([values[..., :2], values[..., 4:5]], dim=2)[..., :axes]
             references = references + steps / self.extent if self.proposals else (steps + logit(references)).sigmoid()
             centres = self.low[:axes] + references * self.extent[:axes]
@@ -139,10 +139,11 @@ class SetHead(nn.Module):
         return {key: carried_rows(own[key], old[key], rows, "random") for key in fitting}
 
 
-def _turned(values: Tensor, metres: Tensor) -> Tensor:
-    """Codes that are relative to the line from the origin to each of the `metres`, in the lidar frame."""
-    cos, sin = nn.functional.normalize(metres[..., :2], dim=2).unbind(2)
+def _turned(values: Tensor, bearings: Tensor, headings: Tensor) -> Tensor:
+    """Codes in the lidar frame, from a step that is relative to the `bearings` and a turn from the `headings`."""
     parts = list(values.unbind(2))
-    for x, y in ((0, 1), (7, 6), (8, 9)):
+    parts[7] = parts[7] + 1
+    for (x, y), angles in (((0, 1), bearings), ((7, 6), headings), ((8, 9), bearings)):
+        cos, sin = angles.cos(), angles.sin()
         parts[x], parts[y] = parts[x] * cos - parts[y] * sin, parts[x] * sin + parts[y] * cos
     return torch.stack(parts, dim=2)

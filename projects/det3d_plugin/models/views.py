@@ -35,6 +35,10 @@ class Cameras(NamedTuple):
         slope = rays[..., 2]
         return torch.stack([slope * 4, (slope.abs() + 0.02).log() + 2], dim=3)
 
+    def bearings(self, points: Tensor) -> Tensor:
+        """The direction that headings are learnt from: an object looks the same along any line of sight."""
+        return points[..., 1].atan2(points[..., 0])
+
     def _linear(self) -> Tensor:
         linear = self.matrices[..., :3]
         return torch.where(linear.flatten(2).any(dim=2)[..., None, None], linear, torch.eye(3, device=linear.device))
@@ -60,6 +64,9 @@ class Ground(NamedTuple):
 
     def cues(self, uv: Tensor) -> Tensor:
         return torch.zeros_like(uv)[None, None]
+
+    def bearings(self, points: Tensor) -> Tensor:
+        return torch.zeros_like(points[..., 0])
 
 
 View = Cameras | Ground

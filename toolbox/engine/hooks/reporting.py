@@ -83,6 +83,8 @@ class ReportHook(Hook):
         if final:
             facts["Detecting"] = f"{final.speed:,.1f} images/s"
         remarks = [] if final else ["The run was not validated, so there are no scores."]
+        leaks = dict.fromkeys(problem.kind for problem in runner.data.problems if "flatter" in problem.kind)
+        remarks += [f"The data has {kind}." for kind in leaks]
         if reached == runner.done:
             remarks.append(f"The last {unit} was the best, so a longer run may do better.")
         write_page(

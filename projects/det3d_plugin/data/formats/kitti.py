@@ -34,16 +34,18 @@ class KITTI:
         return bool(_parts(path))
 
     def read(self, path: Path, splits: Sequence[str]) -> FrameIndex:
-        folder = _children(path).get("imagesets")
+        folder = _children(path).get("imagesets") or _children(path.parent if role_of(path.name) else None).get(
+            "imagesets"
+        )
         lists = {file.stem.lower(): file for file in _children(folder).values() if file.suffix.lower() == ".txt"}
         listed = {split: {Path(line).stem for line in read_lines(str(file))} for split, file in lists.items()}
         records, sources, parts = [], [path, *lists.values()], _parts(path)
         for part in parts:
             files = {kind: _by_stem(part, *where) for kind, where in _FOLDERS.items()}
             sources += files["calib"].values()
-            role = role_of(part.name) if part != path else None
+            role = role_of(part.name)
             own = {split: stems for split, stems in listed.items() if (role_of(split) == "test") == (role == "test")}
-            own = listed if len(parts) == 1 else own
+            own = own if role else listed
             stems = {*files["points"], *files["images"]} | {*files["labels"]} - {"classes"}
             for stem in sorted(stems.union(*own.values())):
                 names = [split for split in own if stem in own[split]] if own else [role or UNSPLIT]
@@ -76,6 +78,8 @@ def _record(name: str, stem: str, part: Path, splits: list[str], files: dict[str
     for sensor, kind, file in ((LIDAR, "points", cloud), (_CAMERA, "images", image)):
         if files[kind] and not file:
             record.fail(sensor, "missing sensor files", next(iter(files[kind].values())).with_stem(stem), "")
+    if not files["calib"] and not files["labels"]:
+        return record
     if not files["calib"]:
         raise UserError(
             f"{part} has no calib folder. KITTI's labels are in the camera's frame, and cannot be placed without it. "

@@ -1,5 +1,6 @@
 """One JSON file that lists frames, each with its sensors' files and its boxes. docs/3d.md describes it."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -65,7 +66,7 @@ class Plain:
 
     def read(self, path: Path, splits: Sequence[str]) -> FrameIndex:
         files, records = _files(path) or [path], []
-        contents = [read_json(str(file), _File, MAX_WHOLE_BYTES) for file in files]
+        contents = list(map(_content, files))
         for file, content in zip(files, contents, strict=True):
             if content.point_columns != contents[0].point_columns:
                 raise FileError(file, f"its point_columns differ from those of {files[0]}")
@@ -75,6 +76,8 @@ class Plain:
                 except ValueError as error:
                     raise FileError(file, f"frame {number if frame.id is None else frame.id!r}: {error}") from None
         columns = [name.strip().lower() for name in contents[0].point_columns or ()]
+        if not columns and {record.cloud.suffix.lower() for record in records if record.cloud} == {".pcd"}:
+            columns = ["x", "y", "z"]
         if any(record.cloud for record in records) and not {"x", "y", "z"} <= set(columns):
             raise FileError(files[0], 'it must name its points\' columns: "point_columns": ["x", "y", "z", ...]')
         _check_units(records, files[0])
@@ -101,6 +104,18 @@ def _rigid(rows: Any, name: str) -> np.ndarray:
     if not np.allclose(matrix[:3, :3] @ matrix[:3, :3].T, np.eye(3), atol=0.03):
         raise ValueError(f"`{name}` is singular or stretches, but must only turn and move")
     return matrix
+
+
+def _content(file: Path) -> _File:
+    try:
+        return read_json(str(file), _File, MAX_WHOLE_BYTES)
+    except FileError as error:
+        if "NaN" not in error.reason:
+            raise
+    try:  # Python writes an unknown velocity so, and a box that is not finite should be named by its frame
+        return msgspec.convert(json.loads(file.read_bytes()), _File, strict=False)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise FileError(file, str(error)) from None
 
 
 def _files(path: Path) -> list[Path]:

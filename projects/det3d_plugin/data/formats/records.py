@@ -17,6 +17,8 @@ from ...geometry import contains
 from ..index import LIDAR, MOST_SWEEPS, Fault, FrameIndex, paths, remembered
 from ..points import check_layout, read_points
 
+_OLDEST = 10
+"""Seconds, of a sweep."""
 _MARGIN = 0.05
 """Points lie on an object's surface, and so on either side of a tight box's."""
 
@@ -61,7 +63,7 @@ def indexed(
 
 def _index(name: str, records: list[Record], columns: Sequence[str], declared: Sequence[str]) -> FrameIndex:
     sensors = (sensor for record in records for sensor in (*record.cameras, *(fault.sensor for fault in record.faults)))
-    count, cameras = len(records), tuple(sensor for sensor in dict.fromkeys(sensors) if sensor not in ("", LIDAR))
+    count, cameras = len(records), tuple(sorted(set(sensors) - {"", LIDAR}))
     verified = list(track(map_in_threads(lambda r: _verify(r, columns, cameras), records), "Checking", count))
     names = [label for record in records for label, _ in record.objects or ()]
     classes = {label: number for number, label in enumerate(dict.fromkeys([*declared, *sorted(set(names))]))}
@@ -111,7 +113,7 @@ def _verify(record: Record, columns: Sequence[str], cameras: Sequence[str]) -> t
     counts, sizes = [-1] * len(record.objects or ()), dict[str, Sequence[int]].fromkeys(cameras, (0, 0))
     try:
         if record.cloud:
-            points = read_points(record.cloud, columns, ("x", "y", "z", *columns))[:, :3]
+            points = read_points(record.cloud, columns, columns)[:, list(map(columns.index, "xyz"))]
             check_layout(record.cloud, columns)
             counts = [_count_inside(box, points) for box in record.boxes()]
     except FileError as error:
@@ -140,5 +142,7 @@ def _chains(records: list[Record]) -> Iterator[list[Record]]:
             timelines[record.sequence].append(record)
     for timeline in timelines.values():
         timeline.sort(key=lambda record: -record.time)  # type: ignore[operator]
-        chains |= {record.id: timeline[place : place + 1 + MOST_SWEEPS] for place, record in enumerate(timeline)}
+        for place, record in enumerate(timeline):
+            latest = timeline[place : place + 1 + MOST_SWEEPS]
+            chains[record.id] = [own for own in latest if record.time - own.time <= _OLDEST]  # type: ignore[operator]
     return (chains.get(record.id, [record]) for record in records)
