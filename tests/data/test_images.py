@@ -102,7 +102,7 @@ def test_sixteen_bit_contrast_reaches_the_model_and_its_range_the_checkpoint():
     checkpoint = train(root, options).checkpoint
     assert list(saved(checkpoint)["preprocessing"]["intensity_range"]) == [1030, 1200]
     cv2.imwrite("dim.png", np.full((8, 8), 1064, np.uint16))
-    assert (toolbox.Predictor(checkpoint).read("dim.png") == 51).all()
+    assert (toolbox.Predictor(checkpoint).input.read("dim.png") == 51).all()
     with pytest.raises(UserError, match="no intensity range"):
         read_image("dim.png")
 

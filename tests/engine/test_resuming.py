@@ -71,7 +71,7 @@ def test_resuming_from_an_epoch_number_sets_the_later_files_aside(shapes):
     assert again.work_dir.resolve() == first.work_dir.resolve()
     assert untimed(again) == rows
     assert (again.work_dir / "superseded/last.pt").read_bytes() == last
-    with pytest.raises(UserError, match="no checkpoint of epoch 9. It has those of: 1, 2, 3, 4"):
+    with pytest.raises(UserError, match="no checkpoint numbered 9. It has those of: 1, 2, 3, 4"):
         train(shapes, FOUR, resume_from=9)
 
 

@@ -66,7 +66,7 @@ def test_repeated_non_finite_steps_stop_the_run(shapes):
         def before_train(self, runner):
             runner.model.head.l1_weight = torch.nan
 
-    with pytest.raises(DetboxError, match=r"diverged in epoch 1.*loss_l1"):
+    with pytest.raises(DetboxError, match=r"diverged at iteration 2.*loss_l1"):
         train(shapes, {"custom_hooks": [{"type": "Poison"}], "runner.max_epochs": 9}, validate=False)
 
 

@@ -57,8 +57,8 @@ class PillarEncoder(nn.Module):
             raise ValueError(f"The grid would be {self.columns} x {self.rows}, but may have {_MOST_CELLS} a side.")
         self.slots, self.most, self.axes = slots, {True: most, False: most_in_test}, 2 + z_offset
         inputs = point_values + 3 + self.axes
-        self.scaling = nn.BatchNorm1d(inputs, momentum=0.03, affine=False) if standardise else None
-        self.linear, self.norm = nn.Linear(inputs, channels, bias=False), nn.BatchNorm1d(channels, 1e-3, 0.01)
+        self.scaling = nn.BatchNorm1d(inputs, momentum=0.05, affine=False) if standardise else None
+        self.linear, self.norm = nn.Linear(inputs, channels, bias=False), nn.BatchNorm1d(channels, 1e-3, 0.05)
         self.low: Tensor
         self.sides: Tensor
         sides = [extent[0] / self.columns, extent[1] / self.rows, extent[2]]

@@ -103,7 +103,7 @@ class TimmBackbone(nn.Module):
 
     def _seeded(self, **options: Any) -> dict[str, Tensor]:
         with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(0)
+            torch.default_generator.manual_seed(2**40 + 1)  # one that no file was made with
             return self._create(**options).state_dict()
 
     def _create(self, **options: Any) -> Any:

@@ -41,7 +41,7 @@ class Absorbed(nn.BatchNorm2d):
 
 def with_norm(conv: Any) -> nn.Sequential:
     """A `Conv` without a bias, then BatchNorm and ReLU."""
-    conv.follows = (Absorbed(conv.out_channels, eps=1e-3, momentum=0.01),)
+    conv.follows = (Absorbed(conv.out_channels, eps=1e-3, momentum=0.05),)
     return nn.Sequential(conv, *conv.follows, nn.ReLU(inplace=True))
 
 
