@@ -7,16 +7,18 @@ from toolbox.errors import UserError
 
 if TYPE_CHECKING:
     from toolbox.apis.evaluation import evaluate
+    from toolbox.apis.exporting import export
     from toolbox.apis.training import train
     from toolbox.inference.predictor import Predictor
 
 __version__ = "0.1.0"
-__all__ = ["Predictor", "UserError", "evaluate", "train"]
+__all__ = ["Predictor", "UserError", "evaluate", "export", "train"]
 
 # Imported on first use, so that `detbox --help` does not wait for torch.
 _HOMES = {
     "train": "toolbox.apis.training",
     "evaluate": "toolbox.apis.evaluation",
+    "export": "toolbox.apis.exporting",
     "Predictor": "toolbox.inference.predictor",
 }
 

@@ -52,6 +52,11 @@ class Checkpoint:
         return "imported_from" in self.meta
 
     @property
+    def is_exported(self) -> bool:
+        """Whether this only describes an exported file, which holds the model."""
+        return "has_nms" in self.meta
+
+    @property
     def kind(self) -> str:
         """Of the model's input."""
         return self.preprocessing.get("kind", "images")

@@ -1,5 +1,6 @@
 """torch.compile, where it pays and for as long as it works."""
 
+import functools
 import importlib.util
 from collections.abc import Callable
 from typing import Any
@@ -32,6 +33,17 @@ def should_compile(setting: bool | str, process: Process, is_long: bool) -> bool
         log.warning("The run is not compiled, which would make it faster, because the triton package is missing.")
         return False
     return True
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps `function` out of a compiled graph, but not out of an exported one."""
+    outside = torch.compiler.disable(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        return (function if torch.onnx.is_in_onnx_export() else outside)(*arguments)
+
+    return call
 
 
 class Compiled:

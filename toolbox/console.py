@@ -74,9 +74,9 @@ def progress_bar() -> Progress:
     )
 
 
-def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+def track(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
     """Iterate under a progress bar."""
-    if not shows_progress() or total < 2:
+    if not shows_progress() or total in (0, 1):
         yield from items
         return
     with progress_bar() as bar:

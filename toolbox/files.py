@@ -1,6 +1,7 @@
 """Where the project keeps files, and how it writes them without ever leaving half of one."""
 
 import itertools
+import json
 import os
 import shutil
 import uuid
@@ -74,6 +75,25 @@ def write_json(path: Path, value: Any, indent: int = 0) -> None:
     encoded = msgspec.json.encode(value)
     with replacing(path) as temporary:
         temporary.write_bytes((msgspec.json.format(encoded, indent=indent) if indent else encoded) + b"\n")
+
+
+class JsonList:
+    """A file that grows by one item at a time, and is a whole JSON list after each."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.count, self.file = path, 0, path.open("wb", buffering=0)
+        self.file.write(b"[]\n")
+
+    def __enter__(self) -> "JsonList":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.file.close()
+
+    def add(self, item: Any) -> None:
+        self.file.seek(-2, os.SEEK_END)
+        self.file.write(b",\n" * bool(self.count) + json.dumps(item).encode() + b"]\n")
+        self.count += 1
 
 
 def signature(file: str) -> tuple[int, int, int]:

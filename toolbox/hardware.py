@@ -50,6 +50,16 @@ def choose_precision(setting: str, device: str) -> str:
     return "bf16" if device == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
+def prediction_precision(setting: str, device: str) -> str:
+    """`auto` keeps the boxes, which bf16 does not: it is fp16 on a GPU from Ampere on, and otherwise fp32."""
+    if setting not in ("auto", *_DTYPES):
+        raise UserError(f"precision cannot be {setting!r}. Choose from: auto, {', '.join(_DTYPES)}.")
+    is_modern = (
+        device.startswith("cuda") and torch.cuda.is_available() and torch.cuda.get_device_capability(device)[0] >= 8
+    )
+    return setting if setting != "auto" else "fp16" if is_modern else "fp32"
+
+
 def autocast(device: str, precision: str) -> AbstractContextManager[Any]:
     return torch.autocast(torch.device(device).type, _DTYPES[precision], enabled=precision != "fp32")
 

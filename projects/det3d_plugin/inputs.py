@@ -1,6 +1,6 @@
 """Frames as a predictor's input: point files and arrays, calibrated images, or a whole data set."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from PIL import Image
 
 from toolbox.errors import UserError, listing
 from toolbox.inference.images import as_pixels
+from toolbox.inference.sources import Found, find_files
 from toolbox.registry import INPUTS
 from toolbox.report.drawing import class_colour, scored_captions
 from toolbox.structures.batch import Batch
@@ -35,25 +36,28 @@ class _Listed(NamedTuple):
 class FrameInput:
     def __init__(self, preprocessing: Mapping[str, Any]) -> None:
         self.sensors = Sensors.of(preprocessing)
+        if preprocessing.get("tile"):
+            raise UserError("Tiles are for 2D detectors. Leave out --tile.")
 
     def is_single(self, given: Any) -> bool:
         return isinstance(given, str | Path | Mapping) or (isinstance(given, np.ndarray) and given.ndim < 3)
 
-    def find(self, source: str) -> Iterable[tuple[str, Path, Any]]:
-        path = Path(source)
-        if FrameData.recognises(path):
+    def find(self, source: str | Path | int) -> list[Found]:
+        if FrameData.recognises(path := Path(str(source))):
             require_sensors(self.sensors, index := open_frames(path, None, ()))
             is_unique = len(set(index.files.tolist())) == len(index) and all(index.files)
             names = (index.files if is_unique else index.ids).tolist()
             return [
-                (name, Path(f"{n:05}_{Path(name).stem[:100]}.jpg"), _Listed(index, n)) for n, name in enumerate(names)
+                Found(name, Path(f"{n:05}_{Path(name).stem[:100]}.jpg"), _Listed(index, n))
+                for n, name in enumerate(names)
             ]
-        files = [path] if path.is_file() else sorted(path.rglob("[!.]*"))
-        if not self.sensors.columns or not (files := [file for file in files if file.suffix.lower() in SUFFIXES]):
-            own = f"point files ({listing(SUFFIXES)}), or " * bool(self.sensors.columns)
-            raise UserError(f"{source} is not what this model reads: {own}frames in a format of docs/3d.md.")
-        root = path if path.is_dir() else path.parent
-        return [(source if file == path else str(file), Path(f"{file.relative_to(root)}.jpg"), file) for file in files]
+        if not self.sensors.columns:
+            raise UserError(
+                f"This model reads calibrated cameras, which {source} lacks. Give frames in a format of docs/3d.md."
+            )
+        return [
+            each._replace(name=Path(f"{each.name}.jpg")) for each in find_files(str(source), SUFFIXES, "point files")
+        ]
 
     def read(self, given: Any, bgr: bool = False) -> Frame:
         """A point file or (N, C) array; or a dict with `points`, or with `cameras` as the plain format has them."""
@@ -71,7 +75,7 @@ class FrameInput:
             raise UserError(f"This model reads the cameras {names}. Give dict(cameras={{NAME: {_CAMERA_FORM}}}).")
         return frame
 
-    def batches(self, frames: Sequence[Frame], view: View = View()) -> Iterator[tuple[list[int], Batch]]:
+    def batches(self, frames: Sequence[Frame], most: int, view: View = View()) -> Iterator[tuple[list[int], Batch]]:
         """One at a time: a frame is already as large as a batch of images."""
         if view != View():
             raise UserError("Test-time augmentation is for 2D detectors. Leave out --tta.")

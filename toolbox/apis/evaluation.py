@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from toolbox.apis.launching import launch
-from toolbox.checkpoint import Checkpoint, load_checkpoint
+from toolbox.checkpoint import Checkpoint
 from toolbox.config import Config, load_config
 from toolbox.config.loading import DataPaths
-from toolbox.config.plugins import import_shipped
-from toolbox.config.settings import Augmenting
+from toolbox.config.settings import Augmenting, PredictSettings
 from toolbox.config.tree import differences
 from toolbox.console import log, recorded_log
 from toolbox.engine.detection import Detection
@@ -25,6 +24,7 @@ from toolbox.evaluation.metric import Scores
 from toolbox.evaluation.scoring import Evaluation, Scorer
 from toolbox.files import claim_numbered, make_dir, write_json
 from toolbox.hardware import choose_precision
+from toolbox.inference.opening import model_of, open_weights
 from toolbox.models.weights import model_spec, restore_model
 from toolbox.registry import DATASETS, HOOKS, REPORTERS, check_arguments, under
 from toolbox.report.page import write_page
@@ -77,19 +77,19 @@ def _evaluate(
         settings = cfg.evaluation or {}
         with under("evaluation"):
             check_arguments(*HOOKS.resolve(settings, "EvalHook"))
-        saved = load_checkpoint(checkpoint) if checkpoint else None
-        import_shipped(saved.plugins if saved else [])
+        saved = open_weights(checkpoint) if checkpoint else None
         data = DATASETS.build(cfg.data, "data", "ImageData")
         if saved and (kind := saved.kind) != data.kind:
             raise UserError(f"{checkpoint} is for {kind}, but this config is for {data.kind}. Use its own config.")
         data.load_for_testing(split, saved.meta.get("data", {}) if saved else {}, images=saved is not None)
         if saved:
             saved = _share_classes(saved, data, split)
+            _follow(saved, cfg, data)
         data.describe()
         index = data.indexes[split]
         with under("evaluation"):
             named = settings.get("metric"), settings.get("backend", "hotcoco")
-            scorer = Scorer(index, data.default_metrics, *named, cfg.test_cfg.max_per_img)
+            scorer = Scorer(index, data.default_metrics, *named, None if data.tiling else cfg.test_cfg.max_per_img)
         if "tta" in cfg.touched and cfg.tta != Augmenting() and not tta:
             log.warning("tta has no effect here: --tta is not given.")
         views = cfg.tta.views() if tta else [View()]
@@ -103,6 +103,14 @@ def _evaluate(
         samples = data.samples(split) if saved or all(map(os.path.isfile, index.files.tolist())) else None
         evaluation = Evaluation(scorer, found, Scores(), samples, speed if saved else 0)
         return on_main(partial(_report, cfg, data, evaluation, checkpoint or source, split))
+
+
+def _follow(saved: Checkpoint, cfg: Config, data: Any) -> None:
+    """An export has its own input size, and a model that learnt on tiles needs them unless the config says not."""
+    if saved.is_exported:
+        data.follow(saved.preprocessing)
+    elif saved.preprocessing.get("tile") and "tile" not in cfg.data:
+        data.follow(data.preprocessing() | {"tile": saved.preprocessing["tile"]})
 
 
 def _share_classes(saved: Checkpoint, data: Any, split: str) -> Checkpoint:
@@ -129,8 +137,16 @@ def _share_classes(saved: Checkpoint, data: Any, split: str) -> Checkpoint:
 def _detect(
     cfg: Config, saved: Checkpoint, name: object, data: Any, split: str, process: Process, views: list[View]
 ) -> dict[int, Detections]:
-    spec = model_spec(cfg.model, data)
-    if saved.is_imported:
+    spec, precision = model_spec(cfg.model, data), choose_precision(cfg.precision, process.device)
+    place = f"{process.device}, in {precision}"
+    if saved.is_exported:
+        model = model_of(saved, str(name), "auto" if process.on_gpu else "cpu")
+        place, fixed = model.place, vars(cfg.test_cfg) | {"score_thr": saved.test_cfg["score_thr"]}
+        if model.has_nms and (
+            changed := [key for key, *_ in differences(vars(PredictSettings(**saved.test_cfg)), fixed, "test_cfg")]
+        ):
+            log.warning(f"The export's own NMS is used. The config's differs from it in {listing(changed)}.")
+    elif saved.is_imported:
         model = restore_model(saved, name, spec)  # the authors' files leave out the activation
     else:
         model = restore_model(saved, name)
@@ -139,9 +155,8 @@ def _detect(
         if saved.preprocessing.get("size") != data.preprocessing().get("size"):
             size = "x".join(map(str, saved.preprocessing["size"]))
             log.warning(f"The run was evaluated at {size}, but data.test_size in this config is another.")
-    precision = choose_precision(cfg.precision, process.device)
     log.info(
-        f"Detecting at {data.describe_sizes(training=False)}, on {process.device}, in {precision}"
+        f"Detecting at {data.describe_sizes(training=False)}, on {place}"
         + f", in {len(views)} views" * (len(views) > 1)
     )
     found = Detection(cfg.test_cfg, process.device, precision).of_views(model, data, split, process, views)

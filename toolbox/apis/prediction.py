@@ -1,55 +1,136 @@
-"""Prediction on files: pictures and predictions.json."""
+"""Prediction on files: pictures or video, predictions.json, and labels."""
 
-from collections.abc import Iterator
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import cv2
+import numpy as np
+
+from toolbox.apis.labelling import FORMATS
 from toolbox.console import log, track
+from toolbox.data.threads import map_in_threads
 from toolbox.errors import DetboxError, UserError, listing
-from toolbox.files import claim_numbered, make_dir, signature, write_json
+from toolbox.files import JsonList, claim_numbered, make_dir, signature
+from toolbox.inference.prediction import Prediction
 from toolbox.inference.predictor import Predictor
+from toolbox.inference.sources import Found
+from toolbox.inference.video import Video
 
 _RESULTS = "predictions.json"
 _WRITTEN = ".detbox-pictures"
 """Lists the pictures that were written to a folder, each with its signature."""
 
 
-def predict_files(predictor: Predictor, source: str, out_dir: str | Path | None = None) -> Path:
-    """Run on an image or a folder of them, and return the folder of results, which mirrors the source's."""
-    found = _without_ours(list(predictor.input.find(source)), Path(source))
-    files = {file: name for file, name, _ in found}
-    folder = _output_folder(out_dir, files)
-    unreadable: list[UserError] = []
-
-    def readable() -> Iterator[tuple[str, Any]]:
-        for file, _, item in found:
-            try:
-                yield file, predictor.input.read(item)
-            except UserError as error:
-                unreadable.append(error)
-
-    results = []
-    try:
-        for prediction, pixels in track(predictor.stream(readable()), "Predicting", len(files)):
-            target = folder / files[str(prediction.file)]
-            make_dir(target.parent)
-            predictor.input.draw(pixels, prediction, predictor.classes).save(target, quality=90)
-            with (folder / _WRITTEN).open("a", encoding="utf-8") as written:
-                print(_entry(target), file=written)
-            results.append(prediction.to_dict())
-    finally:
-        write_json(folder / _RESULTS, results)
-    objects = sum(len(result["names"]) for result in results)
-    log.info(f"Found {objects} objects in {len(results)} images. The pictures and {_RESULTS} are in {folder}")
+def predict_files(
+    predictor: Predictor,
+    source: str | Sequence[str],
+    out_dir: str | Path | None = None,
+    pictures: bool = True,
+    labels: str | None = None,
+) -> Path:
+    """Run on whatever `source` names, and return the folder of results, which mirrors the source's."""
+    if labels and predictor.saved.kind != "images":
+        raise UserError("--labels is for 2D detectors. predictions.json has the 3D boxes.")
+    found = _find(predictor, [source] if isinstance(source, str) else source)
+    folder, unreadable = _output_folder(out_dir, found if pictures else []), list[UserError]()
+    lengths = [each.item.length() if isinstance(each.item, Video) else 1 for each in found]
+    total = None if None in lengths else sum(filter(None, lengths))
+    with ExitStack() as stack:
+        writer = _Writer(folder, {each.file: each for each in found}, pictures, stack)
+        writer.labels = labels and FORMATS[labels](folder, predictor.classes, predictor.class_ids, stack)
+        written = map_in_threads(
+            writer.write, predictor.stream(found, on_error=unreadable.append), 4 if total else 0, 1
+        )
+        stack.callback(written.close)  # type: ignore[attr-defined]
+        try:
+            for _ in track(written, "Predicting", total):
+                pass
+        except KeyboardInterrupt:
+            if total:  # for a camera, that is the usual end
+                log.info(f"What has been found so far is in {folder}")
+                raise
+        except OSError as error:
+            raise UserError(f"Cannot write to {folder}: {error.strerror or error}.") from None
+    if count := writer.results.count:
+        log.info(f"Found {writer.objects} objects in {count} images. The results are in {folder}")
     if unreadable:
-        kind = DetboxError if results else UserError
-        raise kind(f"{len(unreadable)} images were skipped:\n  " + listing(unreadable, 20, "\n  "))
+        kind = DetboxError if count else UserError
+        raise kind(f"{len(unreadable)} files could not be read:\n  " + listing(unreadable, 20, "\n  "))
     return folder
 
 
-def _without_ours(found: list[tuple[str, Path, Any]], source: Path) -> list[tuple[str, Path, Any]]:
+class _Writer:
+    """Its work is done in one other thread, in order, which Ctrl-C does not cut short."""
+
+    def __init__(self, folder: Path, found: dict[str, Found], pictures: bool, stack: ExitStack) -> None:
+        self.folder, self.found, self.pictures, self.objects = folder, found, pictures, 0
+        self.results = stack.enter_context(JsonList(folder / _RESULTS))
+        self.record = stack.enter_context((folder / _WRITTEN).open("a", encoding="utf-8", buffering=1))
+        self.labels: Any = None
+        self.video: tuple[Any, Path] | None = None
+        stack.callback(self._end_video)
+
+    def write(self, prediction: Prediction) -> None:
+        found = self.found[str(prediction.file)]
+        if self.pictures:
+            picture, target = prediction.draw(), self.folder / found.name
+            make_dir(target.parent)
+            if prediction.frame is None:
+                picture.save(target, quality=90, compress_level=1)
+                print(_entry(target), file=self.record)
+            else:
+                self._add_frame(np.asarray(picture), target, found.item.rate, is_first=not prediction.frame)
+        if self.labels:
+            print(_entry(self.labels.add(prediction, found.name)), file=self.record)
+        self.results.add(prediction.to_dict())
+        self.objects += len(prediction)
+
+    def _add_frame(self, pixels: np.ndarray, target: Path, rate: float, is_first: bool) -> None:
+        if is_first or not self.video:
+            self._end_video()
+            self.size = pixels.shape[1::-1]
+            self.video = (
+                cv2.VideoWriter(str(target.resolve()), cv2.VideoWriter.fourcc(*"mp4v"), rate, self.size),
+                target,
+            )
+            if not self.video[0].isOpened():
+                raise UserError(f"Cannot write the video {target}. Name another --out-dir, or pass --no-pictures.")
+        self.video[0].write(cv2.resize(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), self.size))
+
+    def _end_video(self) -> None:
+        if self.video:
+            self.video[0].release()
+            print(_entry(self.video[1]), file=self.record)
+        self.video = None
+
+
+def _find(predictor: Predictor, sources: Sequence[str]) -> list[Found]:
+    """Each file once, and with a name of its own."""
+    places = [Path(source).resolve() for source in sources]
+    roots = [place if place.is_dir() else place.parent for place in places]
+    common, found, taken = os.path.commonpath(roots) if len({root.anchor for root in roots}) == 1 else "", {}, set()
+    for source, root in zip(sources, roots, strict=True):
+        own = predictor.input.find(int(source) if source.isdecimal() and not Path(source).exists() else source)
+        above = root.relative_to(common or root.anchor) if root.exists() else Path()
+        for each in _without_ours(own, Path(source)):
+            name = next(name for name in _numbered(above / each.name) if str(name).casefold() not in taken)
+            taken.add(str(name).casefold())
+            found.setdefault(each.file, each._replace(name=name))
+    return list(found.values())
+
+
+def _numbered(name: Path) -> Iterator[Path]:
+    yield name
+    yield from (name.with_stem(f"{name.stem}_{number}") for number in itertools.count(2))
+
+
+def _without_ours(found: list[Found], source: Path) -> list[Found]:
     ours = {entry for record in source.rglob(_WRITTEN) if record.parent != source for entry in _written(record.parent)}
-    kept = [entry for entry in found if _entry(Path(entry[0])) not in ours] if ours else found
+    kept = [each for each in found if _entry(Path(each.file)) not in ours] if ours else found
     if not kept:
         raise UserError(f"{source} holds no images but earlier predictions. Name another folder.")
     if len(kept) < len(found):
@@ -57,13 +138,13 @@ def _without_ours(found: list[tuple[str, Path, Any]], source: Path) -> list[tupl
     return kept
 
 
-def _output_folder(named: str | Path | None, files: dict[str, Path]) -> Path:
+def _output_folder(named: str | Path | None, found: Sequence[Found]) -> Path:
     """Only the pictures of an earlier prediction are ever replaced, and only in a folder that the user names."""
     if named is None:
         return claim_numbered(Path("predictions"))
-    folder = Path(named)
-    sources, ours = {Path(file).resolve() for file in files}, _written(folder)
-    for target in (folder / name for name in files.values()):
+    folder = Path(named).expanduser()
+    sources, ours = {Path(each.file).resolve() for each in found}, _written(folder)
+    for target in (folder / each.name for each in found):
         if target.resolve() in sources or (target.exists() and _entry(target) not in ours):
             raise UserError(f"The results would overwrite {target}. Name another --out-dir.")
     return make_dir(folder)

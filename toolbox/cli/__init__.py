@@ -9,14 +9,16 @@ from toolbox.errors import DetboxError
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code: 2 for a user's mistake, 1 for another failure."""
-    options = parse(sys.argv[1:] if arguments is None else arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = parse(arguments)
     try:
         options.pop("run")(**options)
     except DetboxError as error:
         print(f"detbox: error: {error}", file=sys.stderr)
         return error.exit_code
     except KeyboardInterrupt:
-        print("detbox: interrupted. A training run continues with --auto-resume.", file=sys.stderr)
+        remedy = " The run continues with --auto-resume." * (arguments[0] in ("train", "tune"))
+        print(f"detbox: interrupted.{remedy}", file=sys.stderr)
         return 130
     except ImportError as error:
         if not any(name in str(error) for name in ("libGL", "libglib", "libgthread", "libxcb")):

@@ -82,15 +82,21 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_testing(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", nargs="?", help="a path or URL")
+    parser.add_argument("checkpoint", nargs="?", help="a path or URL, or an exported file")
     parser.add_argument("--detections", metavar="FILE", help="score this COCO results file in place of a checkpoint")
     parser.add_argument("--split", default="val", help="train, val, test or one of the data set's own (default: val)")
     parser.add_argument("--work-dir", metavar="DIR", help="where to write (default: work_dirs/CONFIG_test, numbered)")
 
 
 def _add_prediction(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", help="a path or URL")
-    parser.add_argument("source", help="an image, or a folder of them")
+    parser.add_argument("checkpoint", help="a path or URL, or an exported file")
+    parser.add_argument("source", nargs="+", help="an image, video, folder or pattern, or a camera's number or URL")
+    parser.add_argument("--classes", nargs="+", metavar="NAME", help="keep only these")
+    parser.add_argument(
+        "--tile", type=int, metavar="PIXELS", help="cut images into tiles, or 0 not to (default: as trained)"
+    )
+    parser.add_argument("--no-pictures", dest="pictures", action="store_false", help="write no pictures or video")
+    parser.add_argument("--labels", choices=["yolo", "voc", "coco"], type=str.lower, help="also write a data set")
     parser.add_argument("--out-dir", metavar="DIR", help="where to write (default: predictions, numbered)")
     parser.add_argument(
         "--score-thr", type=float, help="the lowest score to keep (default: each class's best in validation)"
@@ -105,7 +111,12 @@ def _add_tta(parser: argparse.ArgumentParser) -> None:
 
 def _add_exporting(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("checkpoint", help="a path or URL")
-    parser.add_argument("--format", choices=["onnx"], type=str.lower, default="onnx")
+    parser.add_argument("--format", choices=["onnx", "openvino"], type=str.lower, help="default: onnx")
+    parser.add_argument("--int8", action="store_true", help="quantise, and report what that costs in mAP")
+    parser.add_argument("--raw", action="store_true", help="leave out NMS, for TensorRT and edge compilers")
+    parser.add_argument(
+        "--data", action="append", metavar="PATH", help="images to check and calibrate on (default: the run's)"
+    )
     parser.add_argument("--out", metavar="FILE", help="where to write (default: beside the checkpoint)")
 
 
@@ -184,11 +195,11 @@ def _test(cfg_options: list[str], **options: Any) -> None:
     toolbox.evaluate(cfg_options=_overrides(cfg_options), **options)
 
 
-def _predict(source: str, out_dir: str | None, **options: Any) -> None:
-    """Find objects in an image or a folder."""
+def _predict(source: list[str], out_dir: str | None, pictures: bool, labels: str | None, **options: Any) -> None:
+    """Find objects in images, videos or a camera's frames."""
     from toolbox.apis.prediction import predict_files
 
-    predict_files(toolbox.Predictor(**options), source, out_dir)
+    predict_files(toolbox.Predictor(**options), source, out_dir, pictures, labels)
 
 
 def _export(**options: Any) -> None:

@@ -38,7 +38,7 @@ def _resolve(path: Path, overrides: dict[str, Any], data: DataPaths) -> Config:
     if data is not None:
         if "data.root" in overrides:
             raise UserError("Both --data and data.root name a data set. Keep one of them.")
-        tree = {**tree, "data": _with_data_set(tree.get("data") or {}, data)}
+        tree = {**tree, "data": with_data_set(tree.get("data") or {}, data)}
     tree = apply_overrides(tree, overrides)
 
     given = {key.partition(".")[0] for key in overrides}
@@ -63,7 +63,7 @@ def _is_shipped(file: Path) -> bool:
     return any(file.is_relative_to(SHIPPED / folder) for folder in ("configs", "projects/configs"))
 
 
-def _with_data_set(section: Mapping[str, Any], paths: str | Path | Sequence[str | Path]) -> dict[str, Any]:
+def with_data_set(section: Mapping[str, Any], paths: str | Path | Sequence[str | Path]) -> dict[str, Any]:
     """The `data` section without what describes its old data set. A config that has none is meant for this one."""
     roots = [str(Path(path).expanduser()) for path in ([paths] if isinstance(paths, str | Path) else paths)]
     old = section.get("root") or roots

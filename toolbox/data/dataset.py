@@ -32,6 +32,7 @@ class DataSet:
     default_metrics: Sequence[str]
     """The first also reads and writes detections.json."""
     formats: Sequence[str]
+    tiling: Any = None
     sizes_vary = image_weights = is_cached = False
 
     def __init__(

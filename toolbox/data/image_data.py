@@ -22,6 +22,8 @@ from toolbox.data.pipeline import Pipeline, PipelineSpec
 from toolbox.data.sampler import TrainSampler, evaluation_batches
 from toolbox.data.samples import Samples
 from toolbox.data.sizing import Multiscale, Progressive, Shapes, Sizing
+from toolbox.data.tiled_samples import TiledSamples, crop_owners
+from toolbox.data.tiling import TileSide, Tiling
 from toolbox.data.transforms import Letterbox
 from toolbox.errors import UserError, listing
 from toolbox.files import write_json
@@ -100,6 +102,7 @@ class ImageData(DataSet):
         progressive: Progressive | None = None,
         rect: bool | Literal["train", "val"] = False,
         rect_margin: Count = 0,
+        tile: TileSide | Tiling | None = None,
         image_weights: bool = False,
         painter: Literal["auto", "opencv", "torch"] = "auto",
         train: TrainRole = TrainRole(),
@@ -120,7 +123,9 @@ class ImageData(DataSet):
             multiscale.sizes(self.input_size, size_divisor, self.training.turns) if multiscale else [self.input_size]
         )
         self.sizing = Sizing(sizes, multiscale.period if multiscale else 1, size_divisor, progressive)
-        self.painter = painter
+        self.painter, self.tiling = painter, Tiling.of(tile)
+        if tile and image_weights:
+            raise ValueError("image_weights cannot weigh tiles. Keep one of the two.")
         self.rect, self.image_weights, self.labelled_choice = rect in (True, "train"), image_weights, labelled_classes
         self.train, self.class_choice, self.single_class = train, classes, single_class
         self.intensity_range, self.val_fraction, self.split_seed = intensity_range, val_fraction, split_seed
@@ -147,10 +152,12 @@ class ImageData(DataSet):
                 log.info(f"data.train.empty=drop leaves out {len(kept) - kept.sum()} images without objects.")
                 part["train"] = part["train"].keep(kept)
         splits = self._adopt(parts, strict=True)
+        index = self.indexes["train"]
+        self.owners = crop_owners(index, self.tiling) if self.tiling else np.arange(len(index))
         if self.training.turns:
-            self.sizing = self.sizing.turning(self.indexes["train"].sizes)
+            self.sizing = self.sizing.turning(self._seen_sizes()[self.owners])
         elif self.rect:
-            self.sizing = replace(self.sizing, shapes=Shapes.of(self.indexes["train"].sizes, self.input_size))
+            self.sizing = replace(self.sizing, shapes=Shapes.of(self._seen_sizes()[self.owners], self.input_size))
         if (self.val_fraction, self.split_seed) != (VAL_FRACTION, 0) and not any(s.held_out for s in self.sources):
             log.warning("data.val_fraction and data.split_seed have no effect here: the data has its own val split.")
         self.sizes_vary = self.sizing.varies
@@ -158,7 +165,9 @@ class ImageData(DataSet):
             self.problems += source.unused()
             for role in ("train", "val"):
                 self.problems += checks.check_labelled(role, part[role], source.reading.root) if role in part else ()
-        self.problems += checks.check_training(splits, self.input_size, self.sources[0].reading.root)
+        self.problems += checks.check_training(
+            splits, self.input_size, self._seen_sizes(), self.sources[0].reading.root
+        )
 
     def load_for_testing(self, split: str, record: Mapping[str, Any], images: bool = True) -> None:
         self.restore(record)
@@ -178,15 +187,17 @@ class ImageData(DataSet):
             yield "Pixels deeper than 8 bits are scaled from {:g} to {:g}.".format(*self.intensity_range)
 
     def describe_sizes(self, training: bool = True) -> str:
-        return f"{self.sizing.describe()}; tested at " * training + str(self.framing)
+        tiles = f", in tiles of {self.tiling.size} source pixels" if self.tiling else ""
+        return f"{self.sizing.describe()}; tested at " * training + str(self.framing) + tiles
 
     def record(self) -> dict[str, Any]:
         held_out = [digest for s in self.sources if s.held_out for digest in s.held_out.facts["digest"].tolist()]
         return super().record() | {"intensity_range": self.intensity_range, "held_out": held_out}
 
     def follow(self, preprocessing: Mapping[str, Any]) -> bool:
-        before, self.framing = self.framing, Framing.of(preprocessing)
-        return self.framing != before
+        before = self.framing, self.tiling
+        self.framing, self.tiling = Framing.of(preprocessing), Tiling.of(preprocessing.get("tile"))
+        return (self.framing, self.tiling) != before
 
     def restore(self, record: Mapping[str, Any]) -> None:
         """A model's pixels must be scaled as they were when it learnt."""
@@ -199,7 +210,11 @@ class ImageData(DataSet):
             write_json(work_dir / "split.json", {"train": self.indexes["train"].files.tolist(), "val": val}, indent=2)
 
     def preprocessing(self) -> dict[str, Any]:
-        return self.framing.record() | {"pipeline": self.test_pipeline, "intensity_range": self.intensity_range}
+        steps = {"pipeline": self.test_pipeline, "tile": self.tiling and vars(self.tiling)}
+        return self.framing.record() | steps | {"intensity_range": self.intensity_range}
+
+    def epoch_samples(self) -> int:
+        return len(self.owners)
 
     def example_inputs(self) -> dict[str, np.ndarray]:
         return {"images": np.zeros((1, 3, *replace(self.framing, margin=0).canvas(self.test_size)[::-1]), np.uint8)}
@@ -210,7 +225,9 @@ class ImageData(DataSet):
     def box_sides(self) -> np.ndarray:
         """(N, 2) the widths and heights of the objects to learn, in input pixels."""
         index = self.indexes["train"]
-        sides = box_sides(index.boxes) * (np.array(self.input_size) / index.sizes).min(axis=1)[index.images, None]
+        sides = (
+            box_sides(index.boxes) * (np.array(self.input_size) / self._seen_sizes()).min(axis=1)[index.images, None]
+        )
         return sides[(sides.min(axis=1) > 0) & ~index.crowd]
 
     def samples(self, split: str, augmented: bool = False, seed: int = 0, cached: bool = False) -> Samples:
@@ -230,11 +247,12 @@ class ImageData(DataSet):
         framing = self.training if augmented else self.framing
 
         def fit(size: Size) -> Size:
-            return (letterbox or Letterbox()).fitted(size, framing.frame(size))
+            return size if self.tiling else (letterbox or Letterbox()).fitted(size, framing.frame(size))
 
-        is_cached = cached and (augmented or letterbox)
+        is_cached = cached and (augmented or letterbox or self.tiling)
         cache = open_cache(index.files, index.sizes, fit, self.intensity_range, self.cache) if is_cached else None
-        return Samples(index, ignore, pipeline, seed, cache, self.intensity_range)
+        arguments = index, ignore, pipeline, seed, cache, self.intensity_range
+        return TiledSamples(self.tiling, augmented, *arguments) if self.tiling else Samples(*arguments)
 
     def train_loader(
         self, schedule: Schedule, start: int, seed: int, process: Process, compiled: bool = False
@@ -258,7 +276,7 @@ class ImageData(DataSet):
 
         samples = self.samples(split, cached=cached)
         samples.pipeline = samples.pipeline.seen_in(view)
-        sizes = list(map(samples.index.size, range(len(samples))))
+        sizes = list(map(Size._make, samples.sizes().tolist()))
         draws = evaluation_batches(
             sizes, self.framing.scaled(view.scale), self.batch_size, process.rank, process.world_size
         )
@@ -271,9 +289,14 @@ class ImageData(DataSet):
             sizing = replace(self.sizing, progressive=None)
             batches = list(TrainSampler(len(samples), self.batch_size, sizing, schedule, seed))
         else:
-            sizes = list(map(samples.index.size, range(min(count, len(samples)))))
+            sizes = list(map(Size._make, samples.sizes()[:count].tolist()))
             batches = evaluation_batches(sizes, self.framing, 1, 0, 1)
         return [samples[draw] for draw in [draw for batch in batches for draw in batch][:count]]
+
+    def _seen_sizes(self) -> np.ndarray:
+        """(N, 2) of each training image, or of its tiles."""
+        sizes = self.indexes["train"].sizes
+        return np.minimum(sizes, self.tiling.size) if self.tiling else sizes
 
     def _adopt(self, parts: list[dict[str, Split]], strict: bool) -> dict[str, Split]:
         """Join the data sets role by role, and give all roles the chosen classes."""

@@ -59,8 +59,8 @@ class Sample:
         pixel_matrix = matrix if pixel_matrix is None else pixel_matrix
         while (plan := self.plan.warped(pixel_matrix, size)) is None:
             self.flatten()
-        self.plan = plan
-        self.meta = ImageMeta(self.meta.position, self.meta.file, self.meta.size, matrix @ self.meta.matrix)
+        self.plan, meta = plan, self.meta
+        self.meta = ImageMeta(meta.position, meta.file, meta.size, matrix @ meta.matrix, meta.window)
         self.boxes = boxes = clip_boxes(transform_boxes(self.boxes, matrix), size)
         self.keep((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1]))
 

@@ -48,6 +48,10 @@ class Samples:
     def __len__(self) -> int:
         return len(self.index)
 
+    def sizes(self) -> np.ndarray:
+        """(N, 2) of the untransformed samples."""
+        return self.index.sizes
+
     def __getitem__(self, draw: Draw) -> Sample:
         rng = np.random.default_rng([self.seed, TRANSFORM_STREAM, draw.number])
         # Users' transforms, and the libraries they wrap, often draw from the global generators.

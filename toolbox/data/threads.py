@@ -1,5 +1,6 @@
 """Decoding many images at once. OpenCV releases the interpreter's lock, so threads are enough."""
 
+import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,14 +11,22 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
-def map_in_threads(function: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
-    """In order, and only a little ahead of the caller, so that memory stays flat and Ctrl-C is quick."""
-    threads = min(32, os.cpu_count() or 1)
+def map_in_threads(
+    function: Callable[[A], B], items: Iterable[A], ahead: int | None = None, threads: int | None = None
+) -> Iterator[B]:
+    """In order, and only a few `ahead` of the caller, so that memory stays flat and Ctrl-C is quick."""
+    threads = threads or min(32, os.cpu_count() or 1)
     pending: deque[Future[B]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 4 * threads:
+            if len(pending) > (4 * threads if ahead is None else ahead):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def read_ahead(items: Iterator[A]) -> Iterator[A]:
+    """Another thread fetches each item, none of which may be None, while the caller works on the one before."""
+    fetched = map_in_threads(lambda _: next(items, None), itertools.count(), 1, 1)
+    return itertools.takewhile(lambda item: item is not None, fetched)  # type: ignore[arg-type]

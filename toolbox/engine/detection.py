@@ -3,6 +3,7 @@
 import copy
 import itertools
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from toolbox.console import track
 from toolbox.evaluation.scoring import Scorer
 from toolbox.inference.augmenting import merge_views
 from toolbox.inference.detecting import Detect, Observer
+from toolbox.inference.seams import Part, merge_tiles
 from toolbox.structures.detections import Detections, View
 from toolbox.structures.process import Process
 
@@ -31,11 +33,16 @@ class Detection:
     ) -> dict[int, Detections]:
         """Each image's detections in source coordinates, by its position in the split. Whole on rank 0 only."""
         detect = Detect(copy.deepcopy(model), self.settings, self.device, self.precision)
-        found: dict[int, Detections] = {}
+        own: list[tuple[int, Part]] = []
         for batch in track(batches, "Detecting", count):
-            found.update(zip((meta.position for meta in batch.meta), detect(batch, observe), strict=True))
-        whole = {image: item for part in dist.gather_object(found) or [] for image, item in part.items()}
-        return {image: whole[image] for image in sorted(whole)}
+            own += (
+                (meta.position, (meta.window, item))
+                for meta, item in zip(batch.meta, detect(batch, observe), strict=True)
+            )
+        parts = defaultdict(list)
+        for image, part in itertools.chain.from_iterable(dist.gather_object(own) or []):
+            parts[image].append(part)
+        return {image: merge_tiles(parts[image], self.settings.nms_iou) for image in sorted(parts)}
 
     def of_views(self, model: Any, data: Any, split: str, process: Process, views: list[View]) -> dict[int, Detections]:
         """As `of_split`, with test-time augmentation if there are several `views`."""

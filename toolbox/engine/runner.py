@@ -63,7 +63,7 @@ class EpochBasedRunner:
         self.eval_model = model
         """The model that is evaluated and published. The EMA hook puts its own here."""
         self.max_minutes, length = max_minutes, data.iters_per_epoch(process.world_size)
-        epochs = epochs_for(len(data.indexes["train"])) if max_epochs == "auto" else max_epochs
+        epochs = epochs_for(data.epoch_samples()) if max_epochs == "auto" else max_epochs
         self.schedule = Schedule(epochs, length, last_phase) if epochs else TimedSchedule(length, last_phase)
         if max_iters:
             self.schedule = IterSchedule(max_iters, length, last_phase)

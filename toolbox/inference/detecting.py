@@ -9,6 +9,7 @@ import torch
 from toolbox.config.settings import PredictSettings
 from toolbox.hardware import autocast
 from toolbox.models.layers.folding import fold_norms
+from toolbox.models.layers.fusing import fuse_for_cpu
 from toolbox.models.weights import to_device
 from toolbox.structures.batch import Batch
 from toolbox.structures.detections import Detections
@@ -20,8 +21,12 @@ Observer = Callable[[Batch, Any], None]
 class Detect:
     def __init__(self, model: Any, settings: PredictSettings, device: str, precision: str) -> None:
         """Takes over `model`, whose BatchNorm is folded away."""
-        self.model = to_device(fold_norms(model.eval()), device)
-        self.settings, self.device, self.precision = settings, device, precision
+        if not isinstance(model, torch.nn.Module):  # an export, whose runtime has chosen its own device
+            device, precision = "cpu", "fp32"
+        else:
+            model = to_device(fold_norms(model.eval()), device)
+            model = fuse_for_cpu(model) if (device, precision) == ("cpu", "fp32") else model
+        self.model, self.settings, self.device, self.precision = model, settings, device, precision
 
     def __call__(self, batch: Batch, observe: Observer | None = None) -> list[Detections]:
         found = self.in_input_pixels(batch, observe)

@@ -1,6 +1,6 @@
 """Images as a predictor's input. Another kind of input registers a class with the same public methods."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +8,16 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from toolbox.data.framing import Framing
-from toolbox.data.images import EXTENSIONS, KNOWN_EXTENSIONS, is_image, read_image
+from toolbox.data.images import EXTENSIONS, KNOWN_EXTENSIONS, read_image
 from toolbox.data.loader import collate
 from toolbox.data.pipeline import Pipeline
 from toolbox.data.sample import Context, Sample
-from toolbox.errors import UserError, listing
-from toolbox.registry import INPUTS
+from toolbox.data.tiling import Tiling, cut
+from toolbox.errors import UserError
+from toolbox.inference import video
+from toolbox.inference.sources import Found, find_files
+from toolbox.inference.video import Video
+from toolbox.registry import INPUTS, construct, under
 from toolbox.report.drawing import draw_boxes, scored_captions
 from toolbox.structures.batch import Batch
 from toolbox.structures.detections import Detections, View
@@ -27,41 +31,49 @@ Picture = str | Path | np.ndarray | Image.Image
 class ImageInput:
     def __init__(self, preprocessing: Mapping[str, Any]) -> None:
         self.framing, self.intensity_range = Framing.of(preprocessing), preprocessing.get("intensity_range")
-        self.pipeline = Pipeline(preprocessing["pipeline"])
+        self.pipeline, tile = Pipeline(preprocessing["pipeline"]), preprocessing.get("tile")
+        with under("tile"):
+            self.tiling = construct(Tiling, tile if isinstance(tile, dict) else {"size": tile}) if tile else None
 
     def is_single(self, given: Any) -> bool:
         return isinstance(given, str | Path | Image.Image) or (isinstance(given, np.ndarray) and given.ndim < 4)
 
-    def find(self, source: str) -> Iterable[tuple[str, Path, Any]]:
-        """What a command's `source` holds: each one's name, its picture's name, and what `read` takes."""
-        path = Path(source)
-        if path.is_file():
-            if path.suffix.lower() not in KNOWN_EXTENSIONS:
-                raise UserError(f"{source} is not an image. Give one of: {listing(sorted(EXTENSIONS), 20)}.")
-            return [(source, Path(path.name), source)]
-        if not path.is_dir():
-            raise UserError(f"There is no image or folder {source}. Check the path.")
-        if not (files := [file for file in sorted(path.rglob("*")) if is_image(file)]):
-            raise UserError(f"{source} holds no images. These are read: {listing(sorted(EXTENSIONS), 20)}.")
-        return [(str(file), file.relative_to(path), file) for file in files]
+    def find(self, source: str | Path | int) -> list[Found]:
+        """What a name holds. A number is a camera."""
+        if isinstance(source, int) or "://" in str(source):
+            live = Video(source if isinstance(source, int) else str(source))
+            return [Found(live.name, Path("camera.mp4"), live)]
+        return [
+            Found(file, name.with_suffix(".mp4"), Video(str(path)))
+            if name.suffix.lower() in video.EXTENSIONS
+            else Found(file, name if name.suffix.lower() in EXTENSIONS else name.with_name(f"{name.name}.jpg"), path)
+            for file, name, path in find_files(source, KNOWN_EXTENSIONS | video.EXTENSIONS, "images or videos")
+        ]
 
     def read(self, picture: Picture, bgr: bool = False) -> np.ndarray:
         """(H, W, 3) uint8 BGR pixels, read as the model's training images were."""
         return as_pixels(picture, bgr, self.intensity_range)
 
-    def batches(self, pictures: Sequence[np.ndarray], view: View = View()) -> Iterator[tuple[list[int], Batch]]:
-        """The model's inputs, each with the positions of its pictures."""
-        framing, pipeline = self.framing.scaled(view.scale), self.pipeline.seen_in(view)
-
-        def prepare(source: Pixels, canvas: Size) -> Sample:
-            context = Context(
-                canvas, np.random.default_rng(0), True, lambda _: Sample.of(source), framing.frame(source.size)
+    def batches(
+        self, pictures: Sequence[np.ndarray], most: int, view: View = View()
+    ) -> Iterator[tuple[list[int], Batch]]:
+        """The model's inputs, each with the positions of the pictures that it holds, or holds tiles of."""
+        framing, pipeline, samples = self.framing.scaled(view.scale), self.pipeline.seen_in(view), []
+        for row, source in enumerate(map(Pixels, pictures)):
+            tiles = (
+                [cut(Sample.of(source), window) for window in self.tiling.windows(source.size)] if self.tiling else []
             )
-            return pipeline(Sample.of(source), context)
+            samples += [(row, sample) for sample in tiles or [Sample.of(source)]]
 
-        sources = list(map(Pixels, pictures))
-        for canvas, rows in framing.groups(source.size for source in sources).items():
-            yield rows, collate([prepare(sources[row], canvas) for row in rows])
+        def prepare(sample: Sample, canvas: Size) -> Sample:
+            return pipeline(
+                sample, Context(canvas, np.random.default_rng(0), True, lambda _: sample, framing.frame(sample.size))
+            )
+
+        for canvas, places in framing.groups(sample.size for _, sample in samples).items():
+            for start in range(0, len(places), most):
+                own = [samples[place] for place in places[start : start + most]]
+                yield [row for row, _ in own], collate([prepare(sample, canvas) for _, sample in own])
 
     def draw(self, pixels: np.ndarray, found: Detections, classes: Sequence[str]) -> Image.Image:
         return draw_boxes(pixels, found.boxes, found.labels, scored_captions(found, classes))

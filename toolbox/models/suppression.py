@@ -8,6 +8,7 @@ from torchvision.ops import batched_nms
 
 from toolbox.structures.detections import Detections
 
+_REACH = 2**14
 _MOST_CANDIDATES = 30_000
 """Of an image's pairs of box and class, under `multi_label`."""
 
@@ -39,3 +40,28 @@ def _survivors(boxes: Tensor, scores: Tensor, labels: Tensor, nms_iou: float, mo
         if len(kept := batched_nms(boxes[first], scores[first], labels[first], nms_iou)) >= most:
             return first[kept[:most]]
     return batched_nms(boxes, scores, labels, nms_iou)[:most]
+
+
+@torch.library.custom_op("detbox::best_survivors", mutates_args=())
+def best_survivors(
+    boxes: Tensor, scores: Tensor, lowest: Tensor, nms_iou: float, most: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """NMS of fixed shape, which only an export traces, and ONNX then carries out.
+
+    From boxes (B, A, 4) and scores (B, C, A), of those above `lowest` (1,): the best `most` survivors' scores, classes
+    and rows, each (B, `most`). Where there are fewer, the rest score 0.
+    """
+    raise NotImplementedError
+
+
+@best_survivors.register_fake
+def _shapes(boxes: Tensor, scores: Tensor, lowest: Tensor, nms_iou: float, most: int) -> tuple[Tensor, ...]:
+    return tuple(
+        scores.new_empty(scores.shape[0], most, dtype=kind) for kind in (scores.dtype, torch.int64, torch.int64)
+    )
+
+
+def apart(boxes: Tensor, groups: Tensor) -> Tensor:
+    """Moved so that no two groups overlap, in rows of 32, which keeps the numbers small and so exact."""
+    places = torch.stack([groups % 32, groups // 32] * 2, dim=-1)
+    return boxes.clamp(-_REACH, _REACH) + places * (boxes.clamp(-_REACH, _REACH).abs().amax() * 2 + 1)

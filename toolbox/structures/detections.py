@@ -7,6 +7,8 @@ import numpy as np
 
 from toolbox.structures.geometry import Size, clip_boxes, invert, transform_boxes
 
+Window = tuple[int, int, int, int]
+"""A tile of an image, as xyxy source pixels."""
 DEFAULT_SCORE_THR = 0.25
 """For weights that validation has not given thresholds of their own."""
 
@@ -52,7 +54,10 @@ class ImageMeta:
     """Of the source image."""
     matrix: np.ndarray
     """From source to input pixels."""
+    window: Window | None = None
 
     def to_source(self, detections: Detections) -> Detections:
         boxes = transform_boxes(detections.boxes, invert(self.matrix))
-        return replace(detections, boxes=clip_boxes(boxes, self.size))
+        left, top, right, bottom = self.window or (0, 0, *self.size)
+        boxes = np.maximum(clip_boxes(boxes, Size(right, bottom)), np.array([left, top] * 2, boxes.dtype))
+        return replace(detections, boxes=boxes)

@@ -15,6 +15,8 @@ class FrameMeta:
     file: str = ""
     to_world: np.ndarray = field(default_factory=lambda: np.eye(4))
 
+    window = None
+
     def to_source(self, detections: Detections) -> Detections:
         return replace(detections, boxes=moved_boxes(detections.boxes, self.to_world))
 

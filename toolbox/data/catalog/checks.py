@@ -31,7 +31,8 @@ def check_labelled(role: str, split: Split, root: str) -> Iterator[Problem]:
         yield Problem("splits without labels", root, reason, None, "error")
 
 
-def check_training(splits: Mapping[str, Split], input_size: Size, root: str) -> Iterator[Problem]:
+def check_training(splits: Mapping[str, Split], input_size: Size, seen: np.ndarray, root: str) -> Iterator[Problem]:
+    """`seen` is the size of what is fitted to the input, for each training image."""
     train = splits["train"].index
     counts = {role: box_counts(split.index) for role, split in splits.items()}
     for role in counts.keys() & {"train", "val"}:
@@ -48,17 +49,17 @@ def check_training(splits: Mapping[str, Split], input_size: Size, root: str) -> 
     for names_alike in (names for names in spellings.values() if len(names) > 1):
         kind = "classes whose names differ only in case or spacing (data.classes merges them)"
         yield Problem(kind, root, listing(map(repr, names_alike)))
-    yield from _tiny_boxes(train, input_size, root)
+    yield from _tiny_boxes(train, input_size, seen, root)
     yield from _copies(splits)
 
 
-def _tiny_boxes(index: Index, size: Size, root: str) -> Iterator[Problem]:
-    ratios = (np.array(size) / np.maximum(index.sizes, 1)).min(axis=1)[index.images]
+def _tiny_boxes(index: Index, size: Size, seen: np.ndarray, root: str) -> Iterator[Problem]:
+    ratios = (np.array(size) / np.maximum(seen, 1)).min(axis=1)[index.images]
     tiny = has_area(index) & (box_sides(index.boxes).min(axis=1) * ratios < TINY_SIDE)
     if tiny.any():
         row = int(tiny.argmax())
         reason = f"{tiny.sum()} of {len(tiny)} training boxes, like this one, are under {TINY_SIDE} px at {size}"
-        kind = "boxes too small for the input size (raise data.input_size)"
+        kind = "boxes too small for the input size (raise data.input_size, or set data.tile)"
         yield Problem(kind, str(index.origins[index.images[row]]), reason, int(index.lines[row]) or None)
 
 

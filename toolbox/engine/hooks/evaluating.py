@@ -65,7 +65,8 @@ class EvalHook(Hook):
         """The fraction of the run at which to guess."""
         data, settings = runner.data, runner.cfg.test_cfg
         self.detection = Detection(settings, runner.process.device, runner.step.precision)
-        self.scorer = Scorer(data.indexes["val"], data.default_metrics, metric, backend, settings.max_per_img)
+        most = None if data.tiling else settings.max_per_img  # it limits each tile
+        self.scorer = Scorer(data.indexes["val"], data.default_metrics, metric, backend, most)
         self.loader = data.eval_loader("val", runner.process, cached=True)
         # Scoring nothing now finds any fault that would otherwise wait for the first epoch to end.
         self.fitness = Fitness(save_best or self.scorer.main_key, self.scorer.score({}).summary)

@@ -122,7 +122,7 @@ def _commands(runner: Runner, reporter: Any) -> dict[str, list[Any]]:
         else f"max_{schedule.unit}s={2 * schedule.length}"
     )
     more = "evaluation.patience=None" if runner.done < schedule.length else f"runner.{longer}"
-    exports = reporter.can_export and not hasattr(runner.model, "rpn")
+    exports = reporter.can_export
     return {
         f"Find objects in new {runner.data.kind}": ["detbox", "predict", weights, reporter.placeholder, *plugins],
         **({"Export it to ONNX": ["detbox", "export", weights, "--format", "onnx", *plugins]} if exports else {}),

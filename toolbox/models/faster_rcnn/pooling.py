@@ -7,18 +7,23 @@ import torch
 from torch import Tensor
 from torchvision.ops import roi_align
 
+from toolbox.compiling import uncompiled
+from toolbox.models.boxes import UNIT_BOX
+
 SIDE = 7
 _CANONICAL_SIDE, _CANONICAL_STRIDE = 224, 16
 _SMALL_MAP = 4096
 """Up to this many cells, pooling by matrix products is the faster on a CPU."""
 
 
-@torch.compiler.disable
+@uncompiled
 def pool(features: Sequence[Tensor], strides: Sequence[int], boxes: Tensor) -> Tensor:
     """(B * R, D * 7 * 7) from boxes (B, R, 4). Each stride is twice the one before."""
     batch, count = boxes.shape[:2]
     sides = (boxes[..., 2:] - boxes[..., :2]).prod(dim=2).sqrt().flatten()
     levels = (math.log2(_CANONICAL_STRIDE / strides[0]) + (sides / _CANONICAL_SIDE + 1e-8).log2()).floor()
+    if torch.onnx.is_in_onnx_export():
+        return _pool_everywhere(features, strides, boxes, levels.clamp(0, len(strides) - 1))
     levels, order = levels.clamp(0, len(strides) - 1).long().sort(stable=True)
     images = torch.arange(batch, device=boxes.device).repeat_interleave(count)
     rois = torch.column_stack([images, boxes.flatten(0, 1)])[order].split(
@@ -26,6 +31,17 @@ def pool(features: Sequence[Tensor], strides: Sequence[int], boxes: Tensor) -> T
     )
     parts = [_align(feature, own, stride) for feature, stride, own in zip(features, strides, rois, strict=True)]
     return torch.cat(parts).index_select(0, order.argsort())
+
+
+def _pool_everywhere(features: Sequence[Tensor], strides: Sequence[int], boxes: Tensor, levels: Tensor) -> Tensor:
+    """With fixed shapes: every level pools every box, but shrinks those of other levels to next to nothing."""
+    images, pooled = torch.arange(boxes.shape[0])[:, None].expand(boxes.shape[:2]).flatten()[:, None].float(), None
+    for level, (feature, stride) in enumerate(zip(features, strides, strict=True)):
+        is_own = (levels == level)[:, None]
+        rois = torch.cat([images, torch.where(is_own, boxes.flatten(0, 1), boxes.new_tensor(UNIT_BOX))], dim=1)
+        own = torch.ops.torchvision.roi_align(feature, rois, 1 / stride, SIDE, SIDE, 0, True).flatten(1)
+        pooled = own if pooled is None else torch.where(is_own, own, pooled)
+    return torch.as_tensor(pooled)
 
 
 def _align(feature: Tensor, rois: Tensor, stride: int) -> Tensor:

@@ -8,11 +8,13 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as bce
 from torchvision.ops import nms
 
+from toolbox.compiling import uncompiled
 from toolbox.models.anchored import Anchors, BoxCoder, Matcher, Sampler
 from toolbox.models.anchored.anchors import place
 from toolbox.models.boxes import UNIT_BOX, clipped
 from toolbox.models.grid import Grid, flatten, pick
 from toolbox.models.layers.plain import Conv, initialised
+from toolbox.models.suppression import apart, best_survivors
 from toolbox.registry import MODELS, PositiveInt, Probability
 from toolbox.structures.batch import Targets
 
@@ -72,14 +74,14 @@ class RPN(nn.Module):
         }
         return {name: total / (self.sampler.count * len(rows)) for name, total in sums.items()}
 
-    @torch.compiler.disable
+    @uncompiled
     @torch.no_grad()
     def propose(self, maps: Sequence[Tensor]) -> Proposals:
         logits, codes, grid, anchors = self._by_anchor(maps)
         (candidates, most), tops, start = self.counts[self.training], [], 0
         for rows, columns, _ in grid.levels:
             count = rows * columns * self.per_cell
-            tops.append(logits[:, start : start + count].topk(min(candidates, count)).indices + start)
+            tops.append(_best(logits[:, start : start + count], candidates) + start)
             start += count
         places = torch.cat(tops, dim=1)
         boxes = clipped(self.coder.decode(pick(codes, places), anchors[places]), maps[0], self.strides[0])
@@ -87,6 +89,12 @@ class RPN(nn.Module):
         usable = (boxes[..., 2:] > boxes[..., :2]).all(dim=2) & scores.isfinite()  # false for NaN too
         unit = boxes.new_tensor(UNIT_BOX)
         boxes, scores = torch.where(usable[..., None], boxes, unit), torch.where(usable, scores, -torch.inf)
+        if torch.onnx.is_in_onnx_export():
+            levels = torch.cat([torch.full_like(top, level) for level, top in enumerate(tops)], dim=1)
+            best, _, order = best_survivors(
+                apart(boxes, levels), scores.sigmoid()[:, None], unit[:1], self.nms_iou, most
+            )
+            return Proposals(pick(boxes, order), best > 0)
         survives = self._survivors(boxes, scores, [top.shape[1] for top in tops])
         scores, order = torch.where(survives, scores, -torch.inf).topk(min(most, scores.shape[1]))
         return Proposals(pick(boxes, order), scores.isfinite())
@@ -107,3 +115,11 @@ class RPN(nn.Module):
         grid, outputs = Grid.of(maps, self.strides), flatten(maps)
         logits, codes = outputs[..., : self.per_cell], outputs[..., self.per_cell :]
         return logits.flatten(1), codes.reshape(len(codes), -1, 4), grid, place(self.shapes, grid)
+
+
+def _best(logits: Tensor, count: int) -> Tensor:
+    """An export needs that many at any input size, so it repeats the first, which NMS then removes."""
+    if not torch.onnx.is_in_onnx_export():
+        return logits.topk(min(count, logits.shape[1])).indices
+    values, places = nn.functional.pad(logits, (0, count), value=-1e30).topk(count)
+    return torch.where(values > -1e30, places, places[:, :1])
