@@ -17,7 +17,7 @@ YOLOV5 = {"family": "yolov5", "model": "n", "size": 416, "batch": 16, "weights":
 SCRIPTS = {"detbox": "detbox", "original YOLOX": "original", "Ultralytics YOLOv8s": "yolov8"}
 
 
-def entries(task: str, count: int = 3) -> dict[str, tuple[str, str]]:
+def entries(task: str, count: int = 3) -> dict[str, tuple[str, ...]]:
     return {name: (script, task) for name, script in list(SCRIPTS.items())[:count]}
 
 
@@ -38,9 +38,30 @@ def training() -> None:
     report("Training nano at 416, batch 16", laps)
 
 
-def inference(task: str) -> None:
-    report(f"{task.title()}: nano at 416", race(entries(task, 2), DATA / "coco_50", 5, **NANO))
-    report(f"{task.title()}: s at 640, with random weights", race(entries(task), DATA / "coco_50", 3, size=640))
+def validation() -> None:
+    report("Validation: nano at 416", race(entries("validation", 2), DATA / "coco_50", 5, **NANO))
+    report("Validation: s at 640, with random weights", race(entries("validation"), DATA / "coco_50", 3, size=640))
+
+
+def exported(name: str, script: str, *runtimes: str) -> dict[str, tuple[str, ...]]:
+    return {f"{name} in {runtime}": (script, "prediction", runtime) for runtime in runtimes}
+
+
+def prediction() -> None:
+    field = entries("prediction", 2) | exported("detbox", "detbox", "onnx", "openvino", "openvino int8")
+    for batched, title in ((False, "one file a call"), (True, "in batches")):
+        report(f"Prediction: nano at 416, {title}", race(field, DATA / "coco_50", 5, batched=batched, **NANO))
+
+
+def beside_ultralytics() -> None:
+    field = entries("prediction", 1) | exported("detbox", "detbox", "openvino", "openvino int8")
+    field |= {"YOLOv8s": ("yolov8", "prediction")} | exported("YOLOv8s", "yolov8", "openvino", "openvino int8")
+    report("Prediction: s at 640 x 640, with random weights", race(field, DATA / "coco_50", 2, size=640))
+
+
+def testing() -> None:
+    both = {"detbox": ("detbox", "testing"), "original YOLOX": ("original", "validation")}
+    report("The test command on 1,000 images", race(both, DATA / "coco_50", 2, 20, warm_up=0, **NANO))
 
 
 def scoring() -> None:
@@ -123,8 +144,10 @@ def reporting() -> None:
 CASES = {
     "loader": loader,
     "training": training,
-    "validation": lambda: inference("validation"),
-    "prediction": lambda: inference("prediction"),
+    "validation": validation,
+    "prediction": prediction,
+    "exports": beside_ultralytics,
+    "testing": testing,
     "scoring": scoring,
     "bccd": lambda: accuracy("bccd"),
     "aquarium": lambda: accuracy("aquarium"),

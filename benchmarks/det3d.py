@@ -22,7 +22,7 @@ from measuring import DATA, ROOT, hardware, interleave, run_command
 
 sys.path += [str(ROOT), str(ROOT / "projects")]
 
-from det3d_plugin.data.formats import NuScenes
+from det3d_plugin.data.formats import NuScenes, Plain
 from det3d_plugin.data.scenes import draw_scenes
 from det3d_plugin.metric import NuScenesMetric
 from det3d_plugin.models.pillars import PillarEncoder
@@ -101,6 +101,13 @@ def tiny(model: str, folder: Path) -> None:
     blank = draw_scenes(folder / "blank", blank=True, train=600, val=100)
     blind = toolbox.evaluate(config, folder / "run/weights/best.pt", blank, work_dir=folder / "test", cfg_options=QUIET)
     print(f"{model} on unseen scenes: {run}; with the sensors blank, mAP {blind['mAP']:.3f}", flush=True)
+    scoring = NuScenesMetric(index := Plain().read(folder / "seen", []))
+    scoring.found = scoring.read(folder / "run/detections.json")
+    scoring.compute()
+    _, found, objects = scoring.judgement
+    rows = (objects >= 0) & (found.boxes[:, 3] > 2)
+    turns = np.abs((found.boxes[rows, 6] - index.world[objects[rows], 6] + np.pi / 2) % np.pi - np.pi / 2)
+    print(f"  the long axis of a car or van is off by a median of {np.degrees(np.median(turns)):.0f} degrees")
 
 
 def published(_: Path) -> None:

@@ -62,7 +62,13 @@ def lay_out(source: Path, folder: Path, repeats: int = 1) -> dict[str, Any]:
     described = {"path": str(yolo), "train": "images/train", "val": "images/val", "names": classes}
     (yolo / "data.yaml").write_text(json.dumps(described))
     files = data.indexes["val"].files.tolist()
-    return {"coco": str(coco), "yolo": str(yolo / "data.yaml"), "classes": classes, "files": files}
+    return {
+        "coco": str(coco),
+        "yolo": str(yolo / "data.yaml"),
+        "classes": classes,
+        "files": files,
+        "images": repeats * len(files),
+    }
 
 
 class Contestant:
@@ -97,20 +103,21 @@ class Contestant:
 
 
 def race(
-    entries: dict[str, tuple[str, str]], source: Path, rounds: int, repeats: int = 1, warm_up: int = 1, **settings: Any
+    entries: dict[str, tuple[str, ...]], source: Path, rounds: int, repeats: int = 1, warm_up: int = 1, **settings: Any
 ) -> dict[str, Laps]:
-    """Each entry, a script and its task, does `rounds` laps after its `warm_up` ones."""
+    """Each entry, a script, its task and perhaps a runtime, does `rounds` laps after its `warm_up` ones."""
     workers = 0 if DEVICE == "cpu" else min(8, os.cpu_count() or 1)
     defaults = {"device": DEVICE, "workers": workers, "one_core": False, "weights": None, "model": "s", "batch": 8}
-    defaults["family"] = "yolox"
+    defaults |= {"family": "yolox", "runtime": None, "batched": False}
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         settings = defaults | settings | lay_out(source, Path(name), repeats)
         running: dict[str, Contestant] = {}
         laps: dict[str, Laps] = {entry: [] for entry in entries}
         for _ in range(warm_up + rounds):
-            for entry, (script, task) in entries.items():
+            for entry, (script, task, *runtime) in entries.items():
                 if entry not in running:
-                    running[entry] = Contestant(script, settings | {"task": task}, Path(name) / entry)
+                    own = settings | {"task": task} | dict(zip(["runtime"], runtime, strict=False))
+                    running[entry] = Contestant(script, own, Path(name) / entry)
                     stack.callback(running[entry].tell, "kill")
                 laps[entry].append(lap := running[entry].lap())
                 if DEVICE != "cpu":  # a time limit may cut the race short
@@ -127,6 +134,6 @@ def report(title: str, laps: dict[str, Laps]) -> None:
             facts.append(f"mAP {done[-1]['mAP']:.4f}")
         if "waited" in done[-1]:
             facts.append(f"data {sum(lap['waited'] for lap in done) / sum(lap['seconds'] for lap in done):.1%}")
-        if entry != "detbox":
-            facts.append(f"detbox is {ratio(costs[entry], costs['detbox'])} times as fast")
+        for ours in (name for name in laps if name.startswith("detbox") and not entry.startswith("detbox")):
+            facts.append(f"{ours} is {ratio(costs[entry], costs[ours])} times as fast")
         print(f"  {entry}: {', '.join(facts)}", flush=True)

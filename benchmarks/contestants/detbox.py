@@ -1,5 +1,8 @@
 """This project, with the published recipe and default settings."""
 
+import json
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +74,7 @@ def training(turn: Turn) -> None:
                 self.waited = 0
 
     config, options = recipe(turn)
-    options |= {"custom_hooks": [{"type": "Laps"}], "compile": turn.device != "cpu"}
+    options |= {"custom_hooks": [{"type": "Laps"}], "compile": turn.device != "cpu", "report": None}
     toolbox.train(config, turn.coco, load_from=turn.weights, validate=False, device=turn.device, cfg_options=options)
 
 
@@ -85,10 +88,21 @@ def validation(turn: Turn) -> None:
 
 
 def prediction(turn: Turn) -> None:
-    weights(turn, *opened(turn)).save(Path("model.pt"))
-    predictor = toolbox.Predictor("model.pt", device=turn.device)
+    weights(turn, *opened(turn)).save(file := Path("model.pt"))
+    if turn.runtime:
+        runtime, _, precision = turn.runtime.partition(" ")
+        file = toolbox.export(file, runtime, data=turn.coco, int8=precision == "int8")
+    predictor = toolbox.Predictor(file, device=turn.device)
     while True:
-        turn.lap(len([predictor(file) for file in turn.files]))
+        turn.lap(len(predictor(turn.files) if turn.batched else [predictor(file) for file in turn.files]))
+
+
+def testing(turn: Turn) -> None:
+    """The whole command, from its start to its exit. Only the first lap has to check the images."""
+    command = [sys.executable, "-m", "toolbox", "test", recipe(turn)[0], turn.weights, "--data", turn.coco]
+    while True:
+        subprocess.run([*command, "--work-dir", "out"], check=True)
+        turn.lap(turn.images, mAP=json.loads(Path("out/metrics.json").read_text())["mAP"])
 
 
 def guesses(turn: Turn) -> tuple[Any, dict[int, Detections]]:

@@ -87,7 +87,7 @@ def prediction(turn: Turn) -> None:
     config = recipe(turn)
     predictor = Yolox(fuse_model(network(turn, config).eval()), YoloxProcessor(config))
     while True:
-        turn.lap(len([predictor([file], threshold=0.25) for file in turn.files]))
+        turn.lap(sum(len(predictor(files, threshold=0.25)) for files in turn.calls()))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ from typing import Any
 import cv2
 import torch
 
-sys.modules.update(mlflow=None, wandb=None)  # peers log to whichever of these they can import
+sys.modules.update(mlflow=None, wandb=None, openvino_telemetry=None)  # peers report to whichever they can import
+os.environ.update(ORT_DISABLE_TELEMETRY="1", YOLO_AUTOINSTALL="false")
 
 
 class Turn(SimpleNamespace):
@@ -31,6 +32,11 @@ class Turn(SimpleNamespace):
         print(json.dumps({"seconds": seconds, "items": items, "peak": peak, **facts}), file=self.reports, flush=True)
         sys.stdin.readline()
         self.start()
+
+    def calls(self) -> list[list[str]]:
+        """The files of each call to a predictor."""
+        size = self.batch if self.batched else 1
+        return [self.files[start : start + size] for start in range(0, len(self.files), size)]
 
     def step(self, **facts: Any) -> bool:
         """Count one batch. True if it ended a lap."""

@@ -55,9 +55,16 @@ def validation(turn: Turn) -> None:
 
 
 def prediction(turn: Turn) -> None:
-    model = network()
+    """At a square input, as detbox has here."""
+    model, settings = network(), options(turn)
+    if turn.runtime:
+        runtime, _, precision = turn.runtime.partition(" ")
+        quantised = {"int8": True, "data": turn.yolo} if precision == "int8" else {}
+        model = YOLO(model.export(format=runtime, imgsz=turn.size, simplify=False, **quantised), task="detect")
+        model.add_callback("on_predict_start", lambda _: torch.set_num_threads(THREADS))
+        settings |= {"channels_last": False}
     while True:
-        turn.lap(len([model.predict(file, **options(turn)) for file in turn.files]))
+        turn.lap(sum(len(model.predict(files, rect=False, batch=len(files), **settings)) for files in turn.calls()))
 
 
 if __name__ == "__main__":

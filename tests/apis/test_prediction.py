@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -8,7 +9,10 @@ import pytest
 from PIL import Image
 
 import toolbox
+from tests.support import loaded, objects
+from toolbox.apis.prediction import predict_files
 from toolbox.cli import main
+from toolbox.errors import DetboxError
 
 KITCHEN = "coco_50/val2017/000000397133.jpg"
 
@@ -61,3 +65,110 @@ def test_only_earlier_pictures_are_replaced_or_passed_over(nano_weights, photos,
     assert predict("photos/b", "photos/a") == 2
     assert predict("photos", "out") == 0
     assert sorted(file.name for file in Path("out/a").iterdir()) == ["one.JPG"]
+
+
+@pytest.fixture(scope="module")
+def predictor(nano_weights):
+    return toolbox.Predictor(nano_weights, device="cpu")
+
+
+def write_video(path, pixels, frames):
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"MJPG"), 12, pixels.shape[1::-1])
+    for number in range(frames):
+        writer.write(np.roll(pixels, 10 * number, axis=1))
+    writer.release()
+
+
+def listed(folder):
+    return json.loads((Path(folder) / "predictions.json").read_text())
+
+
+def test_red_and_blue_stay_apart_however_the_image_was_opened(predictor):
+    """Pitfall 43."""
+    for colour, bgr in (("red", [0, 0, 255]), ("blue", [255, 0, 0])):
+        (picture := Image.new("RGB", (8, 8), colour)).save("square.png")
+        read = [predictor.input.read(item) for item in ("square.png", picture, np.asarray(picture))]
+        assert [pixels[0, 0].tolist() for pixels in (*read, predictor.input.read(cv2.imread("square.png"), True))] == [
+            bgr
+        ] * 4
+
+
+def test_results_draw_themselves_and_keep_only_the_chosen_classes(predictor, nano_weights, shared):
+    (found,) = predictor(shared / KITCHEN)
+    assert (found.source, found.draw().size, found._repr_jpeg_()[:2]) == (None, (640, 427), b"\xff\xd8")
+    (bowls,) = toolbox.Predictor(nano_weights, classes=["bowl"], device="cpu")(shared / KITCHEN)
+    assert 0 < len(bowls) == found.names.count("bowl") < len(found)
+    with pytest.raises(toolbox.UserError, match="Did you mean 'person'"):
+        toolbox.Predictor(nano_weights, classes="persn")
+
+
+def test_a_stream_reads_only_a_little_ahead_and_copies_an_array_that_is_filled_again(predictor, shared):
+    photo, buffer, given = cv2.imread(str(shared / KITCHEN)), np.zeros((427, 640, 3), np.uint8), []
+
+    def frames():
+        for number in range(10**6):
+            buffer[:] = photo * (number % 2)
+            given.append(number)
+            yield buffer
+
+    first = list(itertools.islice(predictor.stream(frames(), bgr=True), 4))
+    assert [bool(len(found)) for found in first] == [False, True, False, True]
+    assert len(given) < 40
+
+
+def test_a_video_gives_each_frames_boxes_and_a_video_and_a_damaged_one_is_named(predictor, shared):
+    write_video("clip.avi", cv2.imread(str(shared / KITCHEN))[:426], 12)
+    entries = listed(predict_files(predictor, "clip.avi", "out"))
+    assert [entry["frame"] for entry in entries] == list(range(12))
+    assert entries[5]["boxes"][0][0] - entries[0]["boxes"][0][0] == pytest.approx(50, abs=12)
+    written = cv2.VideoCapture("out/clip.mp4")
+    assert (written.get(cv2.CAP_PROP_FRAME_COUNT), written.get(cv2.CAP_PROP_FPS)) == (12, 12)
+    Path("cut.avi").write_bytes(Path("clip.avi").read_bytes()[:200_000])
+    Path("text.mp4").write_text("no video")
+    with pytest.raises(
+        DetboxError, match=r"(?s)cut.avi: it is damaged or cut short, after \d+ of its 12.*text.mp4: it is"
+    ):
+        predict_files(predictor, ["cut.avi", "text.mp4"], "other")
+    assert 0 < len(listed("other")) < 12
+
+
+def test_files_of_one_name_stay_apart_as_a_pattern_or_as_arguments(predictor, photos):
+    for number, source in enumerate(("photos/*/one.*", ["photos/a/one.JPG", "photos/b/one.JPG"])):
+        folder = predict_files(predictor, source, f"out{number}")
+        assert sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*.JPG")) == [
+            "a/one.JPG",
+            "b/one.JPG",
+        ]
+    assert not list(predict_files(predictor, photos, pictures=False).rglob("*.JPG"))
+
+
+@pytest.mark.parametrize("kind", ["yolo", "voc", "coco"])
+def test_written_labels_load_back(predictor, photos, kind):
+    Image.new("RGB", (64, 48)).save("photos/a/one.png")
+    folder = predict_files(predictor, photos, labels=kind)
+    data = loaded(folder / "model_labelled", "train", val_fraction=0)
+    assert (data.formats, len(data.indexes["train"]), data.has_errors) == ([kind], 3, False)
+    expected = sorted(
+        (name, *box) for entry in listed(folder) for name, box in zip(entry["names"], entry["boxes"], strict=True)
+    )
+    for read, wanted in zip(sorted(row[1:] for row in objects(data)), expected, strict=True):
+        assert read == pytest.approx(wanted, abs=0.51 if kind == "voc" else 0.02)
+
+
+def test_predictions_json_is_valid_after_ctrl_c(predictor, shared, monkeypatch):
+    calls, detect = itertools.count(), predictor._detect
+
+    def interrupted(sources):
+        if next(calls) == 1:
+            raise KeyboardInterrupt
+        return detect(sources)
+
+    monkeypatch.setattr(predictor, "_detect", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        predict_files(predictor, str(shared / "coco_50/val2017"), "out")
+    assert len(listed("out")) == 8
+
+
+def test_a_cameras_password_is_in_no_message_or_result(predictor):
+    (found,) = predictor.input.find("rtsp://admin:secret@127.0.0.1/live?token=secret")
+    assert found.file == found.item.name == "rtsp://127.0.0.1/live"

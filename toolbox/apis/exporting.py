@@ -66,9 +66,8 @@ def export(
         pictures = _pictures(pair[0], files)
         if (share := _agreement(*pair, pictures)) < _LEAST_SHARE:
             raise DetboxError(f"The export gives only {share:.0%} of PyTorch's boxes, so {path} was not written.")
-        log.info(
-            f"On {len(pictures)} pictures, {min(len(files), _CHECKED)} of them yours, {share:.0%} of the best boxes are PyTorch's."
-        )
+        yours = len(_spread(files, _CHECKED))
+        log.info(f"On {len(pictures)} pictures, {yours} of them yours, {share:.0%} of the best boxes are PyTorch's.")
         if int8 and val:
             train = _split(saved, data, "train") or val
             write_graph(graph, draft, _calibration(pair[0], train.files.tolist(), has_nms=not raw))
@@ -76,9 +75,8 @@ def export(
         own, theirs = (_latency(Predictor(file, device="cpu"), pictures[0]) for file in (draft, checkpoint))
         size = sum(file.replace(path.with_name(file.name)).stat().st_size for file in sorted(Path(folder).iterdir()))
     weights = sum(tensor.nbytes for tensor in saved.weights.values())
-    log.info(
-        f"Wrote {path}: {size / 1e6:.1f} MB, and {own:.1f} ms an image on this CPU. PyTorch: {weights / 1e6:.1f} MB, {theirs:.1f} ms."
-    )
+    log.info(f"Wrote {path}: {size / 1e6:.1f} MB, and {own:.1f} ms an image on this CPU.")
+    log.info(f"In PyTorch: {weights / 1e6:.1f} MB, and {theirs:.1f} ms.")
     return path
 
 
@@ -123,7 +121,7 @@ def _pictures(predictor: Predictor, files: Sequence[str]) -> list[np.ndarray]:
 
 
 def _agreement(ours: Predictor, theirs: Predictor, pictures: list[np.ndarray]) -> float:
-    """The share of each side's best boxes that the other has too. Equal scores, as in an empty picture, have no order."""
+    """The share of each side's best boxes that the other has too, but for equal scores, which have no order."""
 
     def shared(first: Detections, second: Detections) -> list[bool]:
         first = first[:_COMPARED]

@@ -11,6 +11,7 @@ from toolbox.extras import import_extra
 
 SUFFIXES = {"onnx": ".onnx", "openvino": ".xml"}
 _WEIGHTED = ("Conv", "Gemm", "MatMul")
+_EXACT_LAYERS = 9
 
 
 def write_graph(graph: Any, path: Path, calibration: Sequence[Mapping[str, np.ndarray]] = ()) -> None:
@@ -29,27 +30,19 @@ def write_graph(graph: Any, path: Path, calibration: Sequence[Mapping[str, np.nd
 def _quantised(model: Any, graph: Any, calibration: Sequence[Mapping[str, np.ndarray]]) -> Any:
     nncf = import_extra("nncf")
     nncf.set_log_level(logging.ERROR)
-    return nncf.quantize(
-        model,
-        nncf.Dataset(calibration),
-        preset=nncf.QuantizationPreset.MIXED,
-        subset_size=len(calibration),
-        ignored_scope=nncf.IgnoredScope(names=_exact_nodes(graph), validate=False),
-    )
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
+    exact = (getattr(nncf, "Scope", None) or nncf.IgnoredScope)(names=_exact_nodes(graph), validate=False)
+    options = {"preset": nncf.QuantizationPreset.MIXED, "subset_size": len(calibration), "ignored_scope": exact}
+    return nncf.quantize(model, nncf.Dataset(calibration), **options)
 
 
 def _exact_nodes(graph: Any) -> list[str]:
-    """Those that come before any layer with weights, or after all: in 8 bits, a box could not be placed."""
-
-    def reached(nodes: Sequence[Any], forwards: bool) -> set[str]:
-        values, names = set[str](), set()
-        for node in nodes if forwards else nodes[::-1]:
-            before, after = (node.input, node.output) if forwards else (node.output, node.input)
-            if node.op_type in _WEIGHTED or not values.isdisjoint(before):
-                values.update(after)
-                names.add(node.name)
-        return names
-
-    nodes = list(graph.graph.node)
-    inner = reached(nodes, True) & reached(nodes, False)
-    return [node.name for node in nodes if node.name not in inner]
+    """The first layers, which lose most in 8 bits, and what follows the last, where a box could not be placed."""
+    nodes, needed, names = list(graph.graph.node), set[str](), []
+    first = [place for place, node in enumerate(nodes) if node.op_type in _WEIGHTED][_EXACT_LAYERS:][:1] or [0]
+    for place, node in reversed(list(enumerate(nodes))):
+        if is_inner := node.op_type in _WEIGHTED or not needed.isdisjoint(node.output):
+            needed.update(node.input)
+        if place < first[0] or not is_inner:
+            names.append(node.name)
+    return names

@@ -3,6 +3,8 @@
 import json
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,7 +15,7 @@ from toolbox.config.settings import PredictSettings
 from toolbox.data.framing import Framing
 from toolbox.data.pipeline import Pipeline
 from toolbox.data.transforms import Letterbox, Resize
-from toolbox.errors import UserError
+from toolbox.errors import DetboxError, UserError
 from toolbox.extras import import_extra
 from toolbox.models.grid import pick
 from toolbox.models.layers.folding import fold_norms
@@ -94,8 +96,19 @@ def _translations() -> dict[Any, Any]:
     return {torch.ops.detbox.best_survivors.default: survivors, torch.ops.torchvision.roi_align.default: align}
 
 
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0][:400]
+        raise DetboxError(f"torch cannot turn this model into ONNX: {reason}") from error
+
+
 def to_onnx(model: Any, saved: Checkpoint, has_nms: bool) -> Any:
-    """A `ModelProto` for any batch size. If inputs are cut to each image's shape, it takes any such height and width."""
+    """A `ModelProto` for any batch size. Under `data.rect` it also takes any height and width."""
     if saved.kind != "images":
         raise UserError("Only 2D detectors can be exported. Run this one with toolbox.Predictor.")
     translations, framing = _translations(), Framing.of(saved.preprocessing)
@@ -109,8 +122,7 @@ def to_onnx(model: Any, saved: Checkpoint, has_nms: bool) -> Any:
         graph = _Whole(model, PredictSettings(**saved.test_cfg))
         inputs["score_thr"], shapes["score_thr"] = torch.tensor(saved.score_thresholds()), None
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with _explained():
         program: Any = torch.onnx.export(
             graph.eval(),
             tuple(inputs.values()),
@@ -121,6 +133,8 @@ def to_onnx(model: Any, saved: Checkpoint, has_nms: bool) -> Any:
             dynamo=True,
             verbose=False,
         )
+    if any(isinstance(program.model.graph.inputs[0].shape[axis], int) for axis in shapes["images"]):
+        raise DetboxError("A part of the model fixes the input's shape, as len(x) does. Write x.shape[0] there.")
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with the paths of this machine
     program.model.metadata_props.update(facts_of(saved, has_nms))

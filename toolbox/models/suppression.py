@@ -63,5 +63,5 @@ def _shapes(boxes: Tensor, scores: Tensor, lowest: Tensor, nms_iou: float, most:
 
 def apart(boxes: Tensor, groups: Tensor) -> Tensor:
     """Moved so that no two groups overlap, in rows of 32, which keeps the numbers small and so exact."""
-    places = torch.stack([groups % 32, groups // 32] * 2, dim=-1)
-    return boxes.clamp(-_REACH, _REACH) + places * (boxes.clamp(-_REACH, _REACH).abs().amax() * 2 + 1)
+    places, boxes = torch.stack([groups % 32, groups // 32] * 2, dim=-1), boxes.clamp(-_REACH, _REACH)
+    return boxes + places * (boxes.abs().max() * 2 + 1)

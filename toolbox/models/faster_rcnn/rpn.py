@@ -114,7 +114,7 @@ class RPN(nn.Module):
         """Logits (B, N) and codes (B, N, 4) in float32, the grid, and the anchors (N, 4)."""
         grid, outputs = Grid.of(maps, self.strides), flatten(maps)
         logits, codes = outputs[..., : self.per_cell], outputs[..., self.per_cell :]
-        return logits.flatten(1), codes.reshape(len(codes), -1, 4), grid, place(self.shapes, grid)
+        return logits.flatten(1), codes.reshape(codes.shape[0], -1, 4), grid, place(self.shapes, grid)
 
 
 def _best(logits: Tensor, count: int) -> Tensor:

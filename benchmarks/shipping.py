@@ -1,0 +1,74 @@
+"""What exports and test-time augmentation do to mAP, and whether memory stays flat. Name cases to run only those."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import cv2
+from measuring import DATA, NANO_WEIGHTS, hardware
+
+import toolbox
+from toolbox.data.shapes import draw_data_set
+
+COCO = DATA / "coco_50"
+MODELS = {
+    "configs/yolox/yolox_nano_coco.py": NANO_WEIGHTS,
+    "configs/yolov5/yolov5_n_coco.py": DATA / "weights/yolov5n.pt",
+}
+
+
+def score(config: str, weights: Path, folder: Path, tta: bool = False) -> float:
+    options = {"report": None, "log_level": "ERROR", "precision": "fp32"}
+    return toolbox.evaluate(config, weights, COCO, tta=tta, work_dir=folder / "test", cfg_options=options)["mAP"]
+
+
+def tta(folder: Path) -> None:
+    for config, weights in MODELS.items():
+        plain, augmented = score(config, weights, folder), score(config, weights, folder, True)
+        print(f"{weights.name}: mAP {plain:.4f}, with TTA {augmented:.4f}", flush=True)
+
+
+def exports(folder: Path) -> None:
+    for config, weights in MODELS.items():
+        print(f"{weights.name} in PyTorch: mAP {score(config, weights, folder):.4f}", flush=True)
+        for name in ("fp32.onnx", "fp32.xml", "int8.onnx", "int8.xml"):
+            file = toolbox.export(weights, out=folder / name, data=COCO, int8="int8" in name)
+            print(f"  {name}: mAP {score(config, file, folder):.4f}", flush=True)
+
+
+def memory(folder: Path) -> None:
+    """With a very small model, whose own memory hides nothing."""
+    data = draw_data_set(folder / "data", train=8, val=8)
+    options = {"runner.max_epochs": 1, "data.input_size": 64, "report": None, "log_level": "ERROR"}
+    run, image = (
+        toolbox.train("configs/demo.py", data, work_dir=folder / "run", cfg_options=options),
+        data / "val/0001.jpg",
+    )
+    for count in (1000, 10_000):
+        (images := folder / str(count)).mkdir()
+        pixels = cv2.imread(str(image))
+        video = cv2.VideoWriter(str(folder / f"{count}.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 30, pixels.shape[1::-1])
+        for number in range(count):
+            (images / f"{number}.jpg").symlink_to(image)
+            video.write(pixels)
+        video.release()
+        for kind, source in (("images", images), ("video frames", folder / f"{count}.mp4")):
+            command = [sys.executable, "-m", "toolbox", "predict", run.checkpoint, source]
+            _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
+            print(f"{count} {kind}: peak {usage.ru_maxrss / 1e3:.0f} MB{', but it failed' * bool(status)}", flush=True)
+
+
+CASES = {"tta": tta, "exports": exports, "memory": memory}
+
+
+def main() -> None:
+    print(hardware(), flush=True)
+    for name in sys.argv[1:] or CASES:
+        with tempfile.TemporaryDirectory() as folder:
+            CASES[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()
