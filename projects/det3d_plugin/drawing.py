@@ -63,7 +63,7 @@ def from_above(
         stroke = np.array([outline.mean(axis=0), outline[:2].mean(axis=0)])
         _lines(canvas, [outline[[0, 1, 2, 3, 0]], stroke], colour)
     shown = ((corners.mean(axis=1) > 0) & (corners.mean(axis=1) < (width, height))).all(axis=1)
-    rows = np.flatnonzero(shown) if len(captions) > 0 and shown.sum() <= 25 else []
+    rows: list[int] = np.flatnonzero(shown).tolist() if len(captions) > 0 and shown.sum() <= 25 else []
     extents = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)[rows]
     return captioned(Image.fromarray(canvas), extents, [colours[i] for i in rows], [captions[i] for i in rows])
 
@@ -74,7 +74,11 @@ def _over_camera(
     held = Size(*image.shape[1::-1])
     size = held.fitted(_TILE)
     canvas = np.ascontiguousarray(resize(image, size)[..., ::-1])
-    rows, extents, scaled = [], [], moved_points(corners_of(boxes), stretch(held, size) @ projection)
+    rows, extents, scaled = (
+        list[int](),
+        list[list[float]](),
+        moved_points(corners_of(boxes), stretch(held, size) @ projection),
+    )
     for row in range(len(boxes))[::-1]:
         ends = scaled[row][_LINES]
         if not len(ends := ends[ends[..., 2].max(axis=1) > _NEAREST]):

@@ -71,4 +71,4 @@ def contains(boxes: np.ndarray, points: np.ndarray, margin: float = 0) -> np.nda
 
 def in_range(boxes: np.ndarray, point_range: tuple[float, ...]) -> np.ndarray:
     """Whether each centre is strictly inside, seen from above."""
-    return ((boxes[:, :2] > point_range[:2]) & (boxes[:, :2] < point_range[3:5])).all(axis=1)
+    return np.all((boxes[:, :2] > point_range[:2]) & (boxes[:, :2] < point_range[3:5]), axis=1)

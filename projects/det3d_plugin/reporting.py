@@ -84,7 +84,7 @@ class FrameReporter:
             )
             pictures = []
             for boxes, labels, is_wrong, captions in sides:
-                colours = [MISTAKEN if wrong else MATCHED for wrong in is_wrong]
+                colours: list[Any] = [MISTAKEN if wrong else MATCHED for wrong in is_wrong]
                 colours = colours if judged else list(map(class_colour, labels.tolist()))
                 pictures.append(draw_frame(frame, self.sensors.point_range, boxes, colours, captions))
             return pictures

@@ -85,7 +85,7 @@ def test_the_anchored_detectors_export_for_any_shape(config, flags, shapes):
         "model.norm_eval": False,
     }
     options |= {
-        "model.neck.channels": 32,
+        "model.neck.channels": 64,
         "runner.max_epochs": 6,
         "evaluation.interval": "end",
         "test_cfg.max_per_img": 5,

@@ -51,10 +51,11 @@ def test_a_tiny_object_on_a_seam_of_a_large_image_gives_one_box():
         paint(400, [box for _, box in items]).save(file)
     assert "or set data.tile" in report(loaded(root, input_size=96))
     assert "too small" not in report(loaded(root, input_size=96, tile=96))
-    options = {"data.input_size": 96, "data.tile": 96, "runner.max_epochs": 9, "evaluation.interval": "end"}
+    same = {"data.input_size": 96, "test_cfg.nms_iou": 0.2}
+    options = {"data.tile": 96, "runner.max_epochs": 14, "evaluation.interval": "end"} | same
     run = train(root, options | {"data.train.pipeline.mosaic.prob": 0, "data.train.pipeline.affine": None})
     assert run.metrics["mAP50"] > 0.9
-    tested = toolbox.evaluate(DEMO, run.checkpoint, root, device="cpu", cfg_options=TINY | {"data.input_size": 96})
+    tested = toolbox.evaluate(DEMO, run.checkpoint, root, device="cpu", cfg_options=TINY | same)
     assert tested["mAP"] == pytest.approx(run.metrics["mAP"], abs=1e-6)
     x, y = (edge - 6 for edge in Tiling(96).windows(Size(3000, 3000))[700][2:])
     (found,) = toolbox.Predictor(run.checkpoint, device="cpu", batch_size=64)(paint(3000, [(x, y)]))

@@ -60,8 +60,8 @@ def timed(data, minutes, options=None, **flags):
 )
 def test_the_whole_schedule_fits_the_time(shapes, clock, step, image, options):
     clock.step, clock.image = step, image
-    run = timed(shapes, 1.25, options)
-    assert clock.now - 1000 == pytest.approx(75, rel=0.05)
+    run = timed(shapes, 1.5, options)
+    assert clock.now - 1000 == pytest.approx(90, rel=0.05)
     assert results(run.work_dir)[-1]["mAP"]
     _, rates, last_phase = zip(*clock.steps, strict=True)
     peak = rates.index(max(rates))

@@ -62,15 +62,15 @@ def export(
     graph, files = to_onnx(restore_model(saved, checkpoint), saved, not raw), val.files.tolist() if val else []
     with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
         write_graph(graph, draft := Path(folder) / path.name)
-        pair = [Predictor(file, _LOWEST_SCORE, "cpu") for file in (checkpoint, draft)]
-        pictures = _pictures(pair[0], files)
-        if (share := _agreement(*pair, pictures)) < _LEAST_SHARE:
+        ours, exported = (Predictor(file, _LOWEST_SCORE, "cpu") for file in (checkpoint, draft))
+        pictures = _pictures(ours, files)
+        if (share := _agreement(ours, exported, pictures)) < _LEAST_SHARE:
             raise DetboxError(f"The export gives only {share:.0%} of PyTorch's boxes, so {path} was not written.")
         yours = len(_spread(files, _CHECKED))
         log.info(f"On {len(pictures)} pictures, {yours} of them yours, {share:.0%} of the best boxes are PyTorch's.")
         if int8 and val:
             train = _split(saved, data, "train") or val
-            write_graph(graph, draft, _calibration(pair[0], train.files.tolist(), has_nms=not raw))
+            write_graph(graph, draft, _calibration(ours, train.files.tolist(), has_nms=not raw))
             _report_cost(checkpoint, draft, val, saved)
         own, theirs = (_latency(Predictor(file, device="cpu"), pictures[0]) for file in (draft, checkpoint))
         size = sum(file.replace(path.with_name(file.name)).stat().st_size for file in sorted(Path(folder).iterdir()))

@@ -112,7 +112,8 @@ def _find(predictor: Predictor, sources: Sequence[str]) -> list[Found]:
     """Each file once, and with a name of its own."""
     places = [Path(source).resolve() for source in sources]
     roots = [place if place.is_dir() else place.parent for place in places]
-    common, found, taken = os.path.commonpath(roots) if len({root.anchor for root in roots}) == 1 else "", {}, set()
+    common = os.path.commonpath(roots) if len({root.anchor for root in roots}) == 1 else ""
+    found, taken = dict[str, Found](), set[str]()
     for source, root in zip(sources, roots, strict=True):
         own = predictor.input.find(int(source) if source.isdecimal() and not Path(source).exists() else source)
         above = root.relative_to(common or root.anchor) if root.exists() else Path()

@@ -1,5 +1,6 @@
 """From an ONNX graph to the file that is asked for: OpenVINO's, or either in INT8."""
 
+import io
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,7 +21,7 @@ def write_graph(graph: Any, path: Path, calibration: Sequence[Mapping[str, np.nd
         path.write_bytes((_quantised(graph, graph, calibration) if calibration else graph).SerializeToString())
         return
     openvino = import_extra("openvino")
-    model = openvino.Core().read_model(graph.SerializeToString())
+    model = openvino.convert_model(io.BytesIO(graph.SerializeToString()))
     model = _quantised(model, graph, calibration) if calibration else model
     for entry in graph.metadata_props:
         model.set_rt_info(entry.value, ["detbox", entry.key])

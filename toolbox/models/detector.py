@@ -74,10 +74,11 @@ class Detector(nn.Module):
 
     def idle_settings(self) -> dict[str, str]:
         """Arguments that these parts have no use for, each with the reason."""
-        idle = {}
+        idle: dict[str, str] = {}
         if getattr(self.backbone, "normalisation", None):
             idle |= dict.fromkeys(("rgb", "mean", "std"), "the backbone has its own normalisation")
-        if not any("blocks" in signature_of(type(part)).hints for part in self.children()):
+        kinds: list[Any] = list(map(type, self.children()))
+        if not any("blocks" in signature_of(kind).hints for kind in kinds):
             idle |= dict.fromkeys(vars(Blocks()), "no part is built from YOLO's blocks")
         return idle
 

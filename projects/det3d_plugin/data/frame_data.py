@@ -229,7 +229,7 @@ class FrameData(DataSet):
             draws = [draw for batch in self._sampler(samples, schedule) for draw in batch]
         return [samples[draw] for draw in draws[:count]]
 
-    def _sampler(self, samples: FrameSamples, schedule: Schedule, *place: int) -> TrainSampler:
+    def _sampler(self, samples: FrameSamples, schedule: Schedule, *place: Any) -> TrainSampler:
         sizing = Sizing([Size(*self.sensors.size)])
         return TrainSampler(len(samples), self.batch_size, sizing, schedule, samples.seed, *place)
 

@@ -107,7 +107,7 @@ class FrameIndex:
         return slice(*np.searchsorted(self.frames, [frame, frame + 1]).tolist())
 
     def in_splits(self, names: Sequence[str]) -> np.ndarray:
-        return self.splits[:, [self.split_names.index(name) for name in names]].any(axis=1)
+        return self.splits[:, np.isin(self.split_names, names)].sum(axis=1) > 0
 
     def keep_objects(self, mask: np.ndarray) -> "FrameIndex":
         return replace(self, **{name: getattr(self, name)[mask] for name in _PER_OBJECT})

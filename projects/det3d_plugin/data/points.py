@@ -77,12 +77,13 @@ def _read_pcd(content: bytes) -> tuple[list[str], np.ndarray]:
     widths = [int(width) for width in header.get("COUNT", ["1"] * len(names))]
     kinds = zip(header["TYPE"], header["SIZE"], widths, strict=True)
     record = np.dtype([(f"f{i}", f"<{kind.lower()}{size}", (width,)) for i, (kind, size, width) in enumerate(kinds)])
-    body, fields = stream.read(), record.fields or {}
+    fields: Any
+    body, fields = stream.read(), record.fields
     if encoding.lower() == "ascii":
-        values = np.array(body.split(), np.float64)
-        if len(values) != count * sum(widths):
+        table = np.array(body.split(), np.float64)
+        if len(table) != count * sum(widths):
             raise ValueError(f"it is cut short, or does not hold the {count} points that its header says")
-        return names, values.reshape(count, sum(widths))[:, np.cumsum([0, *widths[:-1]])]
+        return names, table.reshape(count, sum(widths))[:, np.cumsum([0, *widths[:-1]])]
     if is_packed := encoding.lower() == "binary_compressed":
         body = _unpacked(body[8 : 8 + struct.unpack_from("<I", body)[0]], min(count * record.itemsize, MAX_BYTES))
     if len(body) < count * record.itemsize:

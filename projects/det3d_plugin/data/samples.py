@@ -56,7 +56,7 @@ class FrameSamples:
 
     def _read(self, position: int) -> Frame:
         cache = self.cache
-        return self.sensors.read(self.index, position, cache and (lambda *place: cache[self.places[place]]))
+        return self.sensors.read(self.index, position, (lambda *place: cache[self.places[place]]) if cache else None)
 
 
 def balanced_order(index: FrameIndex, seed: int) -> np.ndarray:

@@ -56,7 +56,7 @@ def _camera(yaw: float) -> dict[str, Any]:
 
 def _place(rng: np.random.Generator) -> tuple[list[str], np.ndarray]:
     """Clear of each other and of the sensors."""
-    names, boxes, taken, count = [], [], [(0.0, 0.0, 3.0)], rng.integers(4, 10)
+    names, boxes, taken, count = list[str](), [], [(0.0, 0.0, 3.0)], rng.integers(4, 10)
     while len(names) < count:
         name, (x, y) = list(CLASSES)[rng.integers(len(CLASSES))], rng.uniform(-_REACH, _REACH, 2)
         size = np.array(CLASSES[name][0]) * rng.uniform(0.9, 1.1, 3)

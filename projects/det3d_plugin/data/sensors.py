@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from toolbox.config.tree import freeze
 from toolbox.data.images import read_image, resize
 from toolbox.data.loader import padded_targets
 from toolbox.errors import FileError
@@ -41,8 +42,7 @@ class Sensors:
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "Sensors":
-        fields = {key: record[key] for key in cls.__dataclass_fields__ if key in record}
-        return cls(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()})
+        return cls(**{key: freeze(record[key]) for key in cls.__dataclass_fields__ if key in record})
 
     def record(self) -> dict[str, Any]:
         return {"kind": KIND} | {k: list(v) if isinstance(v, tuple) else v for k, v in vars(self).items()}

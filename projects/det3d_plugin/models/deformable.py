@@ -47,7 +47,7 @@ class DeformableAttention(nn.Module):
         )
         weights = self.attention_weights(asking).float().view(batch, count, heads, -1).softmax(dim=3)
         weights = weights.transpose(1, 2).reshape(batch * heads, 1, count, levels, points)
-        centres, total = scene.references[..., None, :2].repeat_interleave(heads, dim=0), 0
+        centres, total = scene.references[..., None, :2].repeat_interleave(heads, dim=0), weights.new_zeros(())
         for level, feature in enumerate(scene.features):
             rows, columns = feature.shape[2:]
             values = self.value_proj(feature.permute(0, 2, 3, 1)).permute(0, 3, 1, 2).float()
@@ -56,7 +56,7 @@ class DeformableAttention(nn.Module):
             parts = values.reshape(batch * heads, -1, rows, columns), grid, weights[:, :, :, level]
             is_large = torch.is_grad_enabled() and batch * count * width * points > _MOST_KEPT
             total = total + (checkpoint(_sample, *parts, use_reentrant=False) if is_large else _sample(*parts))
-        return self.dropout(self.output_proj(torch.as_tensor(total).view(batch, width, count).mT))
+        return self.dropout(self.output_proj(total.view(batch, width, count).mT))
 
 
 def _sample(values: Tensor, grid: Tensor, weights: Tensor) -> Tensor:

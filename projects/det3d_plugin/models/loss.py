@@ -54,10 +54,10 @@ class SetLoss:
         distances = torch.cdist(codes[..., :_MATCHED_VALUES], wanted[None, ..., :_MATCHED_VALUES], p=1)
         costs = self.class_weight * (as_object - as_background) + self.box_weight * distances
         # A step that has diverged must still reach its loss, which reports it. NaN here marks padding instead.
-        costs = torch.where(targets.valid[:, None], costs.nan_to_num(1e6, 1e6, -1e6), torch.nan).cpu().numpy()
+        on_host = torch.where(targets.valid[:, None], costs.nan_to_num(1e6, 1e6, -1e6), torch.nan).cpu().numpy()
         queries = np.full((layers, batch, rows), -1)
         for place in np.ndindex(layers, batch):
-            real = np.flatnonzero(~np.isnan(costs[place][0]))
-            chosen, objects = linear_sum_assignment(costs[place][:, real])
+            real = np.flatnonzero(~np.isnan(on_host[place][0]))
+            chosen, objects = linear_sum_assignment(on_host[place][:, real])
             queries[place][real[objects]] = chosen
         return torch.from_numpy(queries).to(logits.device, non_blocking=True)

@@ -12,15 +12,23 @@ from toolbox.models.layers.plain import Conv
 from toolbox.models.layers.unit import ConvUnit
 
 _ACTIVATIONS = {nn.SiLU: "swish", nn.ReLU: "relu", nn.Hardswish: "hardswish"}
+_IN_PLACE: Any = {"swish": nn.functional.silu, "relu": nn.functional.relu, "hardswish": nn.functional.hardswish}
+_FEW_PIXELS = 1024
+"""Up to this many, a matrix product is done before oneDNN has set up its call."""
 _ONEDNN = torch.ops.mkldnn
 
 
 class _Packed(nn.Conv2d):
     activation = "none"
     packed: Tensor | None = None
+    matrix: Tensor | None = None
+    """The weights, if it is a plain 1 x 1."""
 
     def forward(self, x: Tensor) -> Tensor:
         geometry = (self.padding, self.stride, self.dilation, self.groups)
+        if self.matrix is not None and x.numel() <= _FEW_PIXELS * self.in_channels:
+            y = nn.functional.linear(x.permute(0, 2, 3, 1), self.matrix, self.bias).permute(0, 3, 1, 2)
+            return y if self.activation == "none" else _IN_PLACE[self.activation](y, inplace=True)
         if self.packed is None:
             self.packed = _ONEDNN._reorder_convolution_weight(self.weight.detach(), *geometry, x.shape)
         x = x.contiguous(memory_format=torch.channels_last)
@@ -40,6 +48,8 @@ def fuse_for_cpu(model: nn.Module) -> nn.Module:
                 setattr(parent, name, part := part.conv)
             if _can_pack(part):
                 part.__class__ = _Packed
+                if (part.kernel_size, part.stride, part.padding, part.groups) == ((1, 1), (1, 1), (0, 0), 1):
+                    part.matrix = part.weight.detach().flatten(1).mT.contiguous().mT
     return model
 
 
