@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import toolbox
-from tests.support import loaded, objects
+from tests.support import NEEDS_GPU, loaded, objects
 from toolbox.apis.prediction import predict_files
 from toolbox.cli import main
 from toolbox.errors import DetboxError
@@ -172,3 +172,12 @@ def test_predictions_json_is_valid_after_ctrl_c(predictor, shared, monkeypatch):
 def test_a_cameras_password_is_in_no_message_or_result(predictor):
     (found,) = predictor.input.find("rtsp://admin:secret@127.0.0.1/live?token=secret")
     assert found.file == found.item.name == "rtsp://127.0.0.1/live"
+
+
+@pytest.mark.parametrize("device", [pytest.param("cuda:0", marks=NEEDS_GPU)])
+def test_half_precision_on_a_gpu_keeps_the_boxes(nano_weights, shared, device):
+    files = sorted(shared.glob("bccd/JPEGImages/*"))[:8]
+    ours, exact = (toolbox.Predictor(nano_weights, 0.05, place)(files) for place in (device, "cpu"))
+    gaps = [np.abs(a.boxes - b.boxes[0]).max(axis=1).min() for a, b in zip(ours, exact, strict=True) if len(b) > 1]
+    assert gaps
+    assert np.median(gaps) < 1

@@ -14,6 +14,8 @@ from toolbox.apis.prediction import predict_files
 from toolbox.apis.profiling import profile_step
 from toolbox.apis.training import build_runner
 from toolbox.config import load_config
+from toolbox.engine.briefing import log_plan
+from toolbox.models.freezing import start_training
 from toolbox.structures.process import Process
 
 DETR3D, DGCNN = (f"projects/configs/{name}/tiny.py" for name in ("detr3d", "obj_dgcnn"))
@@ -113,6 +115,8 @@ def test_two_ranks_train_though_one_has_no_objects(config, scenes):
 def test_the_published_recipes_take_a_finite_step_on_the_real_sample(config, smaller, nuscenes, device):
     options = {"data.train.split": "mini_val", "data.samples_per_gpu": 1} | (smaller if device == "cpu" else {})
     runner = build_runner(load_config(f"projects/configs/{config}", options, nuscenes), Process(device), validate=False)
+    log_plan(runner)
+    start_training(runner.model)
     losses = runner.step(next(runner.batches), runner.progress, runner.optimizer, 0, 1)
     assert (bool(losses["loss"].isfinite()), int(runner.step.skipped)) == (True, 0)
     assert all(parameter.grad is not None for parameter in runner.step.parameters)

@@ -95,7 +95,8 @@ class SetHead(nn.Module):
             references = (metres - self.low) / self.extent
             position = self.proposals.position(references * 2 - 1)
         else:
-            position, queries = self.query_embedding.weight.expand(batch, -1, -1).chunk(2, dim=2)
+            rows = torch.arange(self.count, device=self.low.device).expand(batch, -1)
+            position, queries = self.query_embedding(rows).chunk(2, dim=2)
             references = self.reference_points(position).float().sigmoid()
         logits, codes, axes = [], [], references.shape[2]
         for layer, classify, regress in zip(self.layers, self.cls_branches, self.reg_branches, strict=True):
