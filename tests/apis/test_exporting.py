@@ -50,9 +50,7 @@ def test_the_lines_in_the_docs_run_an_export_with_onnxruntime_alone(nano, shared
     exec(code, scope)
     assert len(list(filter(None, code.splitlines()))) <= 10
     assert [name for name, _, _ in scope["found"]] == expected.names != []
-    assert np.array([box for *_, box in scope["found"]]).clip(0, (640, 427) * 2) == pytest.approx(
-        expected.boxes, abs=0.1
-    )
+    assert np.array([box for *_, box in scope["found"]]) == pytest.approx(expected.boxes, abs=0.1)
     assert str(ROOT).encode() not in nano.read_bytes()
 
 

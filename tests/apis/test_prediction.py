@@ -1,6 +1,7 @@
 import itertools
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import cv2
@@ -102,18 +103,19 @@ def test_results_draw_themselves_and_keep_only_the_chosen_classes(predictor, nan
         toolbox.Predictor(nano_weights, classes="persn")
 
 
-def test_a_stream_reads_only_a_little_ahead_and_copies_an_array_that_is_filled_again(predictor, shared):
+@pytest.mark.parametrize("bgr", [True, False])
+def test_a_stream_reads_one_batch_ahead_and_copies_an_array_that_is_filled_again(predictor, shared, bgr):
     photo, buffer, given = cv2.imread(str(shared / KITCHEN)), np.zeros((427, 640, 3), np.uint8), []
 
     def frames():
         for number in range(10**6):
             buffer[:] = photo * (number % 2)
-            given.append(number)
-            yield buffer
+            given.append(threading.current_thread())
+            yield buffer if bgr else buffer[..., ::-1]
 
-    first = list(itertools.islice(predictor.stream(frames(), bgr=True), 4))
+    first = list(itertools.islice(predictor.stream(frames(), bgr), 4))
     assert [bool(len(found)) for found in first] == [False, True, False, True]
-    assert len(given) < 40
+    assert given == [threading.current_thread()] * 8
 
 
 def test_a_video_gives_each_frames_boxes_and_a_video_and_a_damaged_one_is_named(predictor, shared):
@@ -181,3 +183,16 @@ def test_half_precision_on_a_gpu_keeps_the_boxes(nano_weights, shared, device):
     gaps = [np.abs(a.boxes - b.boxes[0]).max(axis=1).min() for a, b in zip(ours, exact, strict=True) if len(b) > 1]
     assert gaps
     assert np.median(gaps) < 1
+
+
+def test_on_error_skips_a_missing_file_and_a_pattern_leaves_out_earlier_pictures(predictor, photos):
+    errors = []
+    assert len(list(predictor.stream(["gone.jpg", photos], on_error=errors.append))) == 2
+    assert "gone.jpg" in str(*errors)
+    assert [len(listed(predict_files(predictor, "**/*.JPG"))) for _ in range(2)] == [2, 2]
+
+
+def test_a_video_whose_name_is_not_unicode_is_named(predictor):
+    Path("caf\udce9.mp4").touch()
+    with pytest.raises(toolbox.UserError, match="Rename it"):
+        predict_files(predictor, ".")

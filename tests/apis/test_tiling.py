@@ -37,8 +37,9 @@ def test_the_pieces_that_tiles_see_join_into_the_objects(seed):
 
 def test_a_tiny_object_on_a_seam_of_a_large_image_gives_one_box():
     """Pitfall 27."""
-    rng = np.random.default_rng(0)
-    images = [[(1, (*rng.integers(0, 380, 2).tolist(), 12, 12)) for _ in range(8)] for _ in range(6)]
+    # One in each of nine cells, since dots that touch are a single blob.
+    corners = np.mgrid[:390:130, :390:130].reshape(2, -1).T + np.random.default_rng(0).integers(0, 110, (6, 9, 2))
+    images = [[(1, (x, y, 12, 12)) for x, y in image] for image in corners.tolist()]
     root = write_coco(Path("set"), {1: "dot"}, (400, 400), train=images[:4], val=images[4:])
 
     def paint(size, boxes):
@@ -52,7 +53,7 @@ def test_a_tiny_object_on_a_seam_of_a_large_image_gives_one_box():
     assert "or set data.tile" in report(loaded(root, input_size=96))
     assert "too small" not in report(loaded(root, input_size=96, tile=96))
     same = {"data.input_size": 96, "test_cfg.nms_iou": 0.2}
-    options = {"data.tile": 96, "runner.max_epochs": 14, "evaluation.interval": "end"} | same
+    options = {"data.tile": 96, "runner.max_epochs": 12, "evaluation.interval": "end"} | same
     run = train(root, options | {"data.train.pipeline.mosaic.prob": 0, "data.train.pipeline.affine": None})
     assert run.metrics["mAP50"] > 0.9
     tested = toolbox.evaluate(DEMO, run.checkpoint, root, device="cpu", cfg_options=TINY | same)

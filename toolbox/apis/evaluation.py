@@ -107,10 +107,8 @@ def _evaluate(
 
 def _follow(saved: Checkpoint, cfg: Config, data: Any) -> None:
     """An export has its own input size, and a model that learnt on tiles needs them unless the config says not."""
-    if saved.is_exported:
-        data.follow(saved.preprocessing)
-    elif saved.preprocessing.get("tile") and "tile" not in cfg.data:
-        data.follow(data.preprocessing() | {"tile": saved.preprocessing["tile"]})
+    tile = data.preprocessing().get("tile") if "tile" in cfg.data else saved.preprocessing.get("tile")
+    data.follow((saved.preprocessing if saved.is_exported else data.preprocessing()) | {"tile": tile})
 
 
 def _share_classes(saved: Checkpoint, data: Any, split: str) -> Checkpoint:

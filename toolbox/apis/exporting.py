@@ -14,7 +14,7 @@ from toolbox.checkpoint import Checkpoint, fetch
 from toolbox.config import import_plugins
 from toolbox.config.loading import DataPaths, with_data_set
 from toolbox.console import log, track
-from toolbox.data.images import resize
+from toolbox.data.images import EXTENSIONS, resize
 from toolbox.errors import DetboxError, UserError
 from toolbox.evaluation.scoring import Scorer
 from toolbox.extras import require_extra
@@ -23,6 +23,7 @@ from toolbox.inference.converting import SUFFIXES, write_graph
 from toolbox.inference.exporting import to_onnx
 from toolbox.inference.opening import open_weights
 from toolbox.inference.predictor import Predictor
+from toolbox.inference.sources import find_files
 from toolbox.models.weights import restore_model
 from toolbox.registry import DATASETS
 from toolbox.structures.detections import Detections
@@ -55,11 +56,11 @@ def export(
     import_plugins(plugin_dir)
     if (saved := open_weights(checkpoint)).is_exported or saved.kind != "images":
         raise UserError(f"Only the checkpoint of a 2D detector can be exported, which {checkpoint} is not.")
-    val = _split(saved, data, "val")
-    if int8 and val is None:
+    val, files = _images(saved, data, "val")
+    if int8 and not files:
         raise UserError("INT8 is calibrated on your images. Name the data set with --data.")
     log.info("Exporting, which takes about half a minute.")
-    graph, files = to_onnx(restore_model(saved, checkpoint), saved, not raw), val.files.tolist() if val else []
+    graph = to_onnx(restore_model(saved, checkpoint), saved, not raw)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
         write_graph(graph, draft := Path(folder) / path.name)
         ours, exported = (Predictor(file, _LOWEST_SCORE, "cpu") for file in (checkpoint, draft))
@@ -68,9 +69,9 @@ def export(
             raise DetboxError(f"The export gives only {share:.0%} of PyTorch's boxes, so {path} was not written.")
         yours = len(_spread(files, _CHECKED))
         log.info(f"On {len(pictures)} pictures, {yours} of them yours, {share:.0%} of the best boxes are PyTorch's.")
-        if int8 and val:
-            train = _split(saved, data, "train") or val
-            write_graph(graph, draft, _calibration(ours, train.files.tolist(), has_nms=not raw))
+        if int8:
+            train = (val and _images(saved, data, "train")[1]) or files
+            write_graph(graph, draft, _calibration(ours, train, has_nms=not raw))
             _report_cost(checkpoint, draft, val, saved)
         own, theirs = (_latency(Predictor(file, device="cpu"), pictures[0]) for file in (draft, checkpoint))
         size = sum(file.replace(path.with_name(file.name)).stat().st_size for file in sorted(Path(folder).iterdir()))
@@ -92,21 +93,21 @@ def _target(checkpoint: str | Path, out: str | Path | None, suffix: str, tag: st
     return path
 
 
-def _split(saved: Checkpoint, root: DataPaths, split: str) -> Index | None:
+def _images(saved: Checkpoint, root: DataPaths, split: str) -> tuple[Index | None, list[str]]:
+    """One split and its files, or if `root` is a folder of images without labels, those."""
     section = saved.meta.get("config", {}).get("data", {})
     section = with_data_set(section, root) if root else section
-    roots = section.get("root") or []
-    if not root and not (roots and all(Path(path).exists() for path in ([roots] if isinstance(roots, str) else roots))):
-        return None
+    roots = [section["root"]] if isinstance(section.get("root"), str) else section.get("root") or []
+    if not root and not (roots and all(Path(path).exists() for path in roots)):
+        return None, []
     try:
         data = DATASETS.build(section, "data", "ImageData")
         data.load_for_testing(split, saved.meta.get("data", {}))
+        return data.indexes[split], data.indexes[split].files.tolist()
     except UserError as error:
-        if root and split == "val":
-            raise
-        log.info(f"The {split} split is not used. {error}")
-        return None
-    return data.indexes[split] if len(data.indexes[split]) else None
+        log.info(f"No {split} split is used. {error}")
+    named = roots if root and split == "val" else []
+    return None, [found.file for path in named for found in find_files(path, EXTENSIONS, "images")]
 
 
 def _spread(items: Sequence[Any], most: int) -> Sequence[Any]:
@@ -152,8 +153,8 @@ def _calibration(predictor: Predictor, files: Sequence[str], has_nms: bool) -> l
     return inputs
 
 
-def _report_cost(checkpoint: str | Path, draft: Path, val: Index, saved: Checkpoint) -> None:
-    if not val.labelled or not set(val.classes) & set(saved.classes):
+def _report_cost(checkpoint: str | Path, draft: Path, val: Index | None, saved: Checkpoint) -> None:
+    if not val or not val.labelled or not set(val.classes) & set(saved.classes):
         log.warning("The data has no labels of the model's classes, so what INT8 costs in mAP is not known.")
         return
     val = val.keep_images(np.isin(np.arange(len(val)), _spread(range(len(val)), _SCORED)))

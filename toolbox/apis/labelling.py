@@ -28,7 +28,8 @@ class Labels:
 
     def add(self, found: Prediction, name: Path) -> Path:
         """Returns the image's copy."""
-        base = "_".join([*name.with_suffix("").parts, *([] if found.frame is None else [f"{found.frame:06}"])])[-200:]
+        parts = [*name.with_suffix("").parts, *([] if found.frame is None else [f"{found.frame:06}"])]
+        base = "_".join(parts).encode(errors="replace")[-200:].decode(errors="ignore").replace("?", "_").lstrip(".")
         stem = next(
             stem
             for n in range(1, len(self.stems) + 2)

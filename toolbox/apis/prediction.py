@@ -17,7 +17,7 @@ from toolbox.errors import DetboxError, UserError, listing
 from toolbox.files import JsonList, claim_numbered, make_dir, signature
 from toolbox.inference.prediction import Prediction
 from toolbox.inference.predictor import Predictor
-from toolbox.inference.sources import Found
+from toolbox.inference.sources import Found, root_of
 from toolbox.inference.video import Video
 
 _RESULTS = "predictions.json"
@@ -117,10 +117,14 @@ def _find(predictor: Predictor, sources: Sequence[str]) -> list[Found]:
     for source, root in zip(sources, roots, strict=True):
         own = predictor.input.find(int(source) if source.isdecimal() and not Path(source).exists() else source)
         above = root.relative_to(common or root.anchor) if root.exists() else Path()
-        for each in _without_ours(own, Path(source)):
+        for each in _without_ours(own, root_of(Path(source).expanduser())):
             name = next(name for name in _numbered(above / each.name) if str(name).casefold() not in taken)
             taken.add(str(name).casefold())
-            found.setdefault(each.file, each._replace(name=name))
+            is_twin = each.file in found and isinstance(each.item, Video) and each.item != found[each.file].item
+            file = (
+                f"{each.file} ({len(found) + 1})" if is_twin else each.file
+            )  # addresses are shown without their query
+            found.setdefault(file, each._replace(file=file, name=name))
     return list(found.values())
 
 

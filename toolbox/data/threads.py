@@ -26,7 +26,7 @@ def map_in_threads(
             yield pending.popleft().result()
 
 
-def read_ahead(items: Iterator[A]) -> Iterator[A]:
-    """Another thread fetches each item, none of which may be None, while the caller works on the one before."""
-    fetched = map_in_threads(lambda _: next(items, None), itertools.count(), 1, 1)
+def read_ahead(items: Iterator[A], count: int) -> Iterator[A]:
+    """Another thread fetches up to `count` items, none of which may be None, before the caller asks for them."""
+    fetched = map_in_threads(lambda _: next(items, None), itertools.count(), count, 1)
     return itertools.takewhile(lambda item: item is not None, fetched)  # type: ignore[arg-type]

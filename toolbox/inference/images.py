@@ -13,7 +13,7 @@ from toolbox.data.loader import collate
 from toolbox.data.pipeline import Pipeline
 from toolbox.data.sample import Context, Sample
 from toolbox.data.tiling import Tiling, cut
-from toolbox.errors import UserError
+from toolbox.errors import FileError, UserError
 from toolbox.inference import video
 from toolbox.inference.sources import Found, find_files
 from toolbox.inference.video import Video
@@ -85,7 +85,10 @@ def as_pixels(picture: Picture, bgr: bool, intensity_range: Sequence[float] | No
     if isinstance(picture, Image.Image):
         if picture.mode.startswith(("I", "F")):
             raise UserError(f"A PIL image of mode {picture.mode} has more than 8 bits a channel. Pass its path.")
-        upright = ImageOps.exif_transpose(picture).convert("RGBA")
+        try:
+            upright = ImageOps.exif_transpose(picture).convert("RGBA")
+        except OSError as error:
+            raise FileError(getattr(picture, "filename", "") or "a PIL image", str(error)) from None
         on_white = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)
         picture, bgr = np.asarray(on_white.convert("RGB")), False
     if (

@@ -33,7 +33,9 @@ class Prediction(Detections):
     def draw(self) -> Image.Image:
         """The image with its boxes and their names."""
         if self.painter is None:
-            raise UserError("A list does not keep the frames of a video. Draw them as `predictor.stream` gives them.")
+            raise UserError(
+                "A list keeps no pixels of a video or an iterator. Draw them as `predictor.stream` gives them."
+            )
         return self.painter(self)
 
     def _repr_jpeg_(self) -> bytes | None:

@@ -56,7 +56,11 @@ class Predictor:
         import_plugins(plugin_dir)
         self.saved = saved = open_weights(checkpoint)
         self.classes, self.class_ids, self.batch_size = saved.classes, saved.class_ids, batch_size
-        device = choose_device(device) if not saved.is_exported else device or "auto"
+        device = "auto" if saved.is_exported and device in (None, "auto") else choose_device(device)
+        if tta and saved.is_exported and not saved.preprocessing.get("rect"):
+            raise UserError(
+                "This export takes one input size, so it cannot do test-time augmentation. Use its checkpoint."
+            )
         model = model_of(saved, checkpoint, device)
         self.preprocessing = saved.preprocessing | ({} if tile is None else {"tile": tile or None})
         self.input = INPUTS.get(saved.kind)(self.preprocessing)
@@ -113,15 +117,15 @@ class Predictor:
         if not is_single and not isinstance(given, Iterable):
             raise UserError(f"Cannot predict on a {type(given).__name__}. Give a path, a PIL image or an array.")
         items = [given] if is_single else given
-        found = [self._found(item) for item in items] if isinstance(items, list | tuple) else None
-        entries = (e for own in found or map(self._found, items) for each in own for e in self._entries(each, bgr))
-        if found and len(found) == len(found[0]) == 1 and not isinstance(found[0][0].item, Video):
-            chunks: Iterable[list[Any]] = [list(map(read, entries))]
-        else:
-            is_live = found and any(isinstance(own[0].item, Video) and own[0].item.is_live for own in found)
-            size = 1 if is_live else self.batch_size
-            ready = map(read, entries) if is_live else map_in_threads(read, entries, size)
-            chunks = read_ahead(iter(lambda: list(itertools.islice(ready, size)), []))
+        # The caller's iterator is only ever advanced in the caller's thread, and no further than one batch.
+        is_listed, size = isinstance(items, list | tuple), self.batch_size
+        if is_listed and any(map(_is_live, items)):
+            size = 1
+        entries = (entry for item in items for entry in self._entries(item, bgr, is_listed))
+        first = list(itertools.islice(entries, 2 * is_listed * (size > 1)))
+        rest = itertools.chain(first, entries)
+        ready = map_in_threads(read, rest, size) if len(first) > 1 else map(read, rest)
+        chunks = iter(lambda: list(itertools.islice(ready, size)), [])
         for chunk in chunks:
             for error in (entry for entry in chunk if isinstance(entry, UserError)):
                 if on_error is None:
@@ -130,22 +134,27 @@ class Predictor:
             sound = [entry for entry in chunk if not isinstance(entry, UserError)]
             yield from zip(sound, self._detect([entry.source for entry in sound]), strict=True)
 
-    def _found(self, item: Any) -> list[Found]:
-        if isinstance(item, str | Path | int):
-            return self.input.find(item)
-        return [item if isinstance(item, Found) else Found("", Path(), item)]
-
-    def _entries(self, found: Found, bgr: bool) -> Iterator[_Entry | UserError]:
+    def _entries(self, item: Any, bgr: bool, is_kept: bool) -> Iterator[_Entry | UserError]:
+        """`is_kept` is whether the caller holds on to `item` anyway."""
         try:
-            if isinstance(found.item, Video):
-                yield from (_Entry(found.file, None, pixels, frame) for frame, pixels in enumerate(found.item))
-            elif found.file:
-                yield _Entry(found.file, found.item)
-            else:  # read at once, since the caller may fill the same array again
-                item = found.item.copy() if isinstance(found.item, np.ndarray) and bgr else found.item
-                yield _Entry(None, found.item, self.input.read(item, bgr))
+            if not isinstance(item, str | Path | int | Found):  # read at once: the caller may fill the same array again
+                source = self.input.read(item, bgr)
+                is_shared = not is_kept and isinstance(item, np.ndarray) and np.may_share_memory(source, item)
+                yield _Entry(None, item if is_kept else None, source.copy() if is_shared else source)
+                return
+            named = [item] if isinstance(item, Found) else self.input.find(item)
         except UserError as error:
             yield error
+            return
+        for found in named:
+            try:
+                if isinstance(found.item, Video):
+                    frames = iter(found.item) if found.item.is_live else read_ahead(iter(found.item), self.batch_size)
+                    yield from (_Entry(found.file, None, pixels, frame) for frame, pixels in enumerate(frames))
+                else:
+                    yield _Entry(found.file, found.item)
+            except UserError as error:
+                yield error
 
     def _detect(self, sources: list[Any]) -> Iterator[Detections]:
         views: list[list[Detections]] = [[] for _ in sources]
@@ -158,6 +167,12 @@ class Predictor:
                 views[row].append(merge_tiles(tiles, self.detect.settings.nms_iou))
         merged = (merge_views(own, self.detect.settings) if len(own) > 1 else own[0] for own in views)
         return (detections.passing(self.thresholds) for detections in merged)
+
+
+def _is_live(item: Any) -> bool:
+    if isinstance(item, Found):
+        return isinstance(item.item, Video) and item.item.is_live
+    return isinstance(item, int) or (isinstance(item, str) and "://" in item)
 
 
 def _draw(kind: Any, classes: Sequence[str], item: Any, bgr: bool, found: Prediction) -> Image.Image:

@@ -64,6 +64,8 @@ class OpenVino:
 
     def start(self, device: str) -> tuple[Run, str]:
         """Left alone, it would take half precision wherever it can, and move the boxes."""
+        if device.startswith("cuda"):
+            raise UserError("OpenVINO does not run on NVIDIA's GPUs. Leave out --device, or export to ONNX.")
         name = "GPU" if device != "cpu" and "GPU" in self.core.available_devices else "CPU"
         options = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
         options |= {"INFERENCE_NUM_THREADS": str(torch.get_num_threads())} if name == "CPU" else {}

@@ -21,6 +21,11 @@ class Found(NamedTuple):
     """What the input's `read` takes, or a `Video`."""
 
 
+def root_of(path: Path) -> Path:
+    """The path itself, or of a pattern the folder above its first wildcard."""
+    return path if path.exists() else Path(*takewhile(lambda part: not _WILDCARD.search(part), path.parts))
+
+
 def find_files(source: str | Path, suffixes: Collection[str], what: str) -> list[Found]:
     """The file, or those with one of the `suffixes` in the folder, or that match the pattern."""
     if (path := Path(source).expanduser()).is_file():
@@ -28,7 +33,7 @@ def find_files(source: str | Path, suffixes: Collection[str], what: str) -> list
     if path.is_dir():
         root, files = path, sorted(path.rglob("*"))
     elif _WILDCARD.search(str(path)):
-        root = Path(*takewhile(lambda part: not _WILDCARD.search(part), path.parts))
+        root = root_of(path)
         files = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207 (Path takes no absolute pattern)
     else:
         raise UserError(f"There is no file or folder {source}. Check the path.")

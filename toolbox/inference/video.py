@@ -9,6 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from toolbox.console import log
 from toolbox.errors import FileError
 
 EXTENSIONS = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts"})
@@ -36,6 +37,8 @@ class Video:
     def length(self) -> int | None:
         if self.is_live:
             return None
+        if self._is_garbled:
+            return 1
         capture = self._open()
         count = capture.get(cv2.CAP_PROP_FRAME_COUNT)
         capture.release()
@@ -43,6 +46,8 @@ class Video:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         """BGR pixels, upright. A file that ends early gives the frames that it has, and then raises."""
+        if self._is_garbled:  # OpenCV crashes on a name that is not Unicode
+            raise FileError(ascii(self.name), "its name cannot be passed to the video decoder. Rename it")
         capture, count = self._open(), 0
         try:
             self.rate = rate if 0 < (rate := capture.get(cv2.CAP_PROP_FPS)) <= 1000 else _USUAL_RATE
@@ -58,6 +63,14 @@ class Video:
             raise FileError(self.name, "it is damaged, cannot be reached, or is no video")
         if count < _LEAST_SHARE * promised - 2:
             raise FileError(self.source, f"it is damaged or cut short, after {count} of its {promised:.0f} frames")
+        if count < promised - 2:
+            log.warning(f"{self.name} has {count} frames, but its header says {promised:.0f}. It may be cut short.")
+
+    @property
+    def _is_garbled(self) -> bool:
+        return bool(
+            re.search("[\ud800-\udfff]", str(self.source if self.is_live else Path(str(self.source)).resolve()))
+        )
 
     def _open(self) -> cv2.VideoCapture:
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")

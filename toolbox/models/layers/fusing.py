@@ -24,6 +24,9 @@ class _Packed(nn.Conv2d):
     matrix: Tensor | None = None
     """The weights, if it is a plain 1 x 1."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"packed": None}
+
     def forward(self, x: Tensor) -> Tensor:
         geometry = (self.padding, self.stride, self.dilation, self.groups)
         if self.matrix is not None and x.numel() <= _FEW_PIXELS * self.in_channels:
@@ -36,7 +39,7 @@ class _Packed(nn.Conv2d):
 
 
 def fuse_for_cpu(model: nn.Module) -> nn.Module:
-    """In place, for a model in fp32 whose norms are folded. It can then no longer learn, be copied or be exported."""
+    """In place, for a model in fp32 whose norms are folded. It can then no longer learn or be exported."""
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512") or not torch.backends.mkldnn.is_available():
         return model
     parent: Any
