@@ -2,9 +2,10 @@
 
 import hashlib
 import http.client
+import io
 import urllib.parse
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ from toolbox.structures.detections import DEFAULT_SCORE_THR
 from toolbox.unpickling import unpickle
 
 FORMAT = "detbox"
-VERSION = 1
+VERSION = 2
+"""Version 1 is the same, but is never from within an epoch."""
 
 
 class UnknownCheckpoint(UserError):
@@ -69,20 +71,36 @@ class Checkpoint:
             return self.meta["thresholds"]
         return [DEFAULT_SCORE_THR if chosen is None else chosen] * len(self.classes)
 
-    def save(self, path: Path) -> None:
-        with replacing(path) as temporary, temporary.open("wb") as file:
-            torch.save({"format": FORMAT, "version": VERSION, **_storable(vars(self), "")}, file)
+    def copy(self) -> "Checkpoint":
+        """On the CPU, and safe from further training. Tensors that were one stay one."""
+        copies: dict[tuple[Any, ...], torch.Tensor] = {}
+
+        def copied(tensor: torch.Tensor) -> torch.Tensor:
+            if (key := (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())) not in copies:
+                copies[key] = tensor.detach().to("cpu", copy=True)
+            return copies[key]
+
+        return Checkpoint(**_storable(vars(self), "", copied))
+
+    def save(self, path: Path, previous: Path | None = None) -> None:
+        """The file that it replaces becomes `previous`, if that is given."""
+        content = io.BytesIO()  # torch would report a full disk as a fault of its own
+        torch.save({"format": FORMAT, "version": VERSION, **_storable(vars(self), "", lambda tensor: tensor)}, content)
+        with replacing(path, previous) as temporary:
+            temporary.write_bytes(content.getbuffer())
 
 
-def _storable(value: Any, where: str) -> Any:
+def _storable(value: Any, where: str, keep: Callable[[torch.Tensor], torch.Tensor]) -> Any:
     """Only what `weights_only=True` loads: anything else, in a hook's state say, would lose the whole file."""
     if isinstance(value, Mapping):
-        return {_storable(key, where): _storable(item, f"{where}/{key}") for key, item in value.items()}
+        return {_storable(key, where, keep): _storable(item, f"{where}/{key}", keep) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(_storable(item, where) for item in value)
+        return (list if isinstance(value, list) else tuple)(_storable(item, where, keep) for item in value)
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    if isinstance(value, torch.Tensor) or value is None or type(value) in (bool, int, float, str):
+    if isinstance(value, torch.Tensor):
+        return keep(value)
+    if value is None or type(value) in (bool, int, float, str):
         return value
     raise UserError(
         f"Cannot save {where}, a {type(value).__name__}. Keep only tensors, numbers, strings, lists and dicts there."
@@ -96,8 +114,10 @@ def load_checkpoint(name: str | Path) -> Checkpoint:
     content = unpickle(path)
     if isinstance(content, dict) and content.get("format") == FORMAT:
         del content["format"]
-        if (version := content.pop("version", None)) != VERSION:
-            raise UserError(f"{path} has format version {version}, and this release reads {VERSION}. Upgrade detbox.")
+        if (version := content.pop("version", None)) not in range(1, VERSION + 1):
+            raise UserError(
+                f"{path} has format version {version}, and this release reads up to {VERSION}. Upgrade detbox."
+            )
         try:
             return Checkpoint(**content)
         except TypeError as error:

@@ -4,7 +4,7 @@ import logging
 import logging.handlers
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,6 +41,7 @@ def recorded_log(level: str) -> Iterator[Callable[[Path], None]]:
 
     def write_to(path: Path) -> None:
         handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+        handler.handleError = lambda _: None  # type: ignore[method-assign,assignment]  # a full disk is reported once
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
         memory.setTarget(handler)
         memory.flush()
@@ -54,7 +55,8 @@ def recorded_log(level: str) -> Iterator[Callable[[Path], None]]:
         log.removeHandler(memory)
         log.setLevel(previous)
         if memory.target:
-            memory.target.close()
+            with suppress(OSError):
+                memory.target.close()
 
 
 def shows_progress() -> bool:

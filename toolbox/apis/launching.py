@@ -1,20 +1,24 @@
 """Running one job in several processes, through torchrun."""
 
+import itertools
 import logging
 import os
 import pickle
-import socket
 import sys
 import tempfile
+import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 
-from toolbox.engine.distributed import available_cores, in_torchrun
+from toolbox.console import log
+from toolbox.engine.distributed import MEETING_FILE, RESTARTS, available_cores, in_torchrun
 from toolbox.errors import DetboxError, UserError
 from toolbox.files import replacing
 from toolbox.hardware import require_gpus
@@ -41,11 +45,24 @@ def launch(job: Callable[..., Any], device: str | None, gpus: int | None, gpu_id
     if gpu_ids:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(visible[i] if visible[0] else str(i) for i in gpu_ids)
-    with tempfile.TemporaryDirectory(prefix="detbox-") as name, _environment(variables):
-        folder = Path(name)
-        (folder / "job").write_bytes(pickle.dumps((job, device, sys.argv)))
-        _torchrun(count, nodes, folder)
-        return pickle.loads((folder / "result").read_bytes())
+    if nodes == "1":
+        loopback = next(name for name, own in psutil.net_if_addrs().items() if "127.0.0.1" in (a.address for a in own))
+        variables |= {name: os.environ.get(name, loopback) for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
+        variables["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
+    variables["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")
+    if not (restarts := os.environ.get("MAX_RESTARTS", "0")).isdecimal():
+        raise UserError(f"MAX_RESTARTS is {restarts!r}. Give a whole number.")
+    for attempt in itertools.count():
+        with tempfile.TemporaryDirectory(prefix="detbox-") as name, _environment(variables | {RESTARTS: str(attempt)}):
+            folder = Path(name)
+            (folder / "job").write_bytes(pickle.dumps((job, device, sys.argv, os.getpid())))
+            try:
+                _torchrun(count, nodes, folder)
+                return pickle.loads((folder / "result").read_bytes())
+            except DetboxError as error:
+                if isinstance(error, UserError) or attempt >= int(restarts):
+                    raise
+                log.warning(f"{error}\nThe job starts again, from its last checkpoint ({attempt + 1} of {restarts}).")
 
 
 def _torchrun(count: int, nodes: str, folder: Path) -> None:
@@ -55,14 +72,14 @@ def _torchrun(count: int, nodes: str, folder: Path) -> None:
 
     if nodes != "1" and not {"MASTER_ADDR", "PORT"} <= os.environ.keys():
         raise UserError("With NNODES above 1, set MASTER_ADDR and PORT to the same values on every machine.")
-    options = {
-        "nnodes": nodes,
-        "nproc-per-node": count,
-        "node-rank": os.environ.get("NODE_RANK", 0),
-        "master-addr": os.environ.get("MASTER_ADDR", "127.0.0.1"),
-        "master-port": os.environ.get("PORT") or _free_port(),
-        "log-dir": folder / "logs",
-    }
+    options: dict[str, Any] = {"nnodes": nodes, "nproc-per-node": count, "log-dir": folder / "logs"}
+    if nodes == "1":
+        os.environ[MEETING_FILE] = str(folder / "ranks")
+        options |= {"rdzv-backend": "c10d", "rdzv-endpoint": folder / "agent", "rdzv-conf": "store_type=file"}
+        options["local-addr"] = "127.0.0.1"
+    else:
+        options |= {"node-rank": os.environ.get("NODE_RANK", 0), "master-addr": os.environ["MASTER_ADDR"]}
+        options["master-port"] = os.environ["PORT"]
     arguments = [f"--{key}={value}" for key, value in options.items()]
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     logging.getLogger("torch.distributed.elastic.multiprocessing.api").setLevel(logging.CRITICAL)
@@ -77,18 +94,15 @@ def _torchrun(count: int, nodes: str, folder: Path) -> None:
     except ChildFailedError as error:
         # One rank's failure breaks the others' collectives, so only the first is the cause.
         failures = sorted(folder.glob("failure-*"), key=lambda file: file.stat().st_mtime_ns)
-        rank, first = error.get_first_failure()
+        killed = [(rank, own) for rank, own in error.failures.items() if own.exitcode == -9]
+        rank, first = killed[0] if killed else error.get_first_failure()
+        if first.exitcode == 130:
+            raise KeyboardInterrupt from None
         if failures and first.exitcode > 0:
             raise pickle.loads(failures[0].read_bytes()) from None
         raise DetboxError(
             f"Rank {rank} ended with exit code {first.exitcode}. If that is -9, the machine may be out of memory."
         ) from None
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @contextmanager
@@ -102,10 +116,19 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
         os.environ.update(before)
 
 
+def _end_with_launcher(launcher: int) -> None:
+    """A launcher that is killed outright cannot end its ranks."""
+    with suppress(psutil.NoSuchProcess):
+        while psutil.Process(launcher).status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    os._exit(1)
+
+
 def _work(folder: Path) -> int:
     """One rank's part. Its result or failure goes back to the launcher through `folder`."""
-    job, device, sys.argv = pickle.loads((folder / "job").read_bytes())
+    job, device, sys.argv, launcher = pickle.loads((folder / "job").read_bytes())
     rank = os.environ["RANK"]
+    threading.Thread(target=_end_with_launcher, args=(launcher,), daemon=True).start()
     try:
         result = job(device=device)
     except KeyboardInterrupt:

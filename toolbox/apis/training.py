@@ -4,7 +4,8 @@ import json
 import multiprocessing
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,13 +22,15 @@ from toolbox.config.tree import as_source
 from toolbox.console import FILE_ONLY, log, recorded_log
 from toolbox.engine import hooks
 from toolbox.engine.briefing import log_inactive, log_plan, log_record, run_record
-from toolbox.engine.distributed import joined, local_processes, on_main
+from toolbox.engine.distributed import is_restart, joined, local_processes, on_main
+from toolbox.engine.failures import explained
 from toolbox.engine.memory import choose_batch_size
 from toolbox.engine.optimizers import build_optimizer
 from toolbox.engine.randomness import seed_everything, set_determinism
 from toolbox.engine.resuming import Start, find_start, load_resumable
+from toolbox.engine.run_state import take_up
 from toolbox.engine.runner import EpochBasedRunner
-from toolbox.engine.work_dir import WorkDir
+from toolbox.engine.work_dir import WorkDir, place_in
 from toolbox.errors import DetboxError, UserError
 from toolbox.hardware import choose_precision, environment, report_unused_gpus
 from toolbox.models.freezing import freeze, freeze_norms
@@ -83,6 +86,8 @@ def train(
 
 
 def _train(read_config: Callable[[], Config], validate: bool, launcher: str, began: float, device: str | None) -> Run:
+    if is_restart():
+        return train_here(replace(read_config(), auto_resume=True, resume_from=None), validate, launcher, None, device)
     return train_here(read_config(), validate, launcher, began, device)
 
 
@@ -99,6 +104,7 @@ def train_here(
     with (
         joined(device, cfg.dist_params, launcher) as process,
         recorded_log(cfg.log_level if process.is_main else "ERROR") as write_log_to,
+        ExitStack() as stack,
     ):
         record = run_record(cfg, process)
         log_record(record, cfg)
@@ -111,7 +117,7 @@ def train_here(
         runner.meta["norm_eval"] = getattr(runner.model, "norm_eval", False)
 
         # Only now that nothing is left to refuse is a folder taken.
-        folder = on_main(partial(start.take_folder, cfg.name, runner.done))
+        folder = on_main(partial(start.take_folder, cfg.name, runner.resumed_at, stack))
         if process.is_main:
             write_log_to(folder.log)
             folder.config.write_text(as_source(cfg.experiment()), encoding="utf-8")
@@ -122,6 +128,8 @@ def train_here(
             runner.run(folder.path)
         except Exception as error:
             log.error(error, exc_info=not isinstance(error, DetboxError), extra=FILE_ONLY)
+            if message := explained(error, runner):
+                raise DetboxError(message) from error
             raise
         return on_main(partial(_finished, folder, "best_key" in runner.meta))
 
@@ -139,9 +147,9 @@ def build_runner(
     data = DATASETS.build(cfg.data, "data", "ImageData")
     data.load("train", *(["val"] if evaluates or cfg.has_val_epochs else []))
     data.describe()
-    resumed = (
-        load_resumable(start.file, cfg, data.indexes["train"], process.world_size) if start and start.file else None
-    )
+    resumed = None
+    if start and start.file:  # other machines need not see the file
+        resumed = on_main(partial(load_resumable, start.file, cfg, data.indexes["train"], process.world_size))
     data.restore(resumed.meta["data"] if resumed else {})
     model, precision = _build_model(cfg, data, process, resumed), _precision(cfg, process, resumed)
     if data.chooses_batch:
@@ -167,8 +175,9 @@ def build_runner(
     _register_hooks(runner, evaluates)
     seed_everything(cfg.seed + process.rank)  # the same weights on every rank, but not the same dropout
     if resumed and resumed.training:
-        runner.load_state_dict(resumed.training)
-        if runner.done > runner.schedule.length:
+        take_up(runner, resumed.training)
+        runner.resumed_at = place_in(resumed.meta)
+        if runner.done + bool(runner.position) > runner.schedule.length and not runner.max_minutes:
             unit = runner.schedule.unit
             raise UserError(
                 f"The run has already done {runner.done} {UNITS[unit]}s. Set runner.max_{unit}s above that."
@@ -197,7 +206,7 @@ def _build_model(cfg: Config, data: Any, process: Process, resumed: Checkpoint |
     if resumed and cfg.model.get("norm_eval"):
         model.norm_eval = resumed.meta["norm_eval"]
     elif cfg.load_from and not resumed:
-        load_for_fine_tuning(model, classes, load_checkpoint(cfg.load_from), cfg.load_from)
+        load_for_fine_tuning(model, classes, on_main(partial(load_checkpoint, cfg.load_from)), cfg.load_from)
     elif not resumed:
         check_frozen(model, load_backbone(model))
     if getattr(model, "norm_eval", False) == "frozen":

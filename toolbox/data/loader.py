@@ -1,5 +1,8 @@
 """Turning samples into batches, in this process or in workers, and bringing them to the device."""
 
+import os
+import signal
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -73,7 +76,7 @@ class Loader(Iterable[Batch]):
             sampler=draws,  # type: ignore[arg-type]
             num_workers=workers,
             persistent_workers=workers > 0,
-            worker_init_fn=_use_one_thread,
+            worker_init_fn=_start_worker,
             pin_memory=process.on_gpu,
             generator=torch.Generator(),  # else each pass would take a number from the run's own generator
         )
@@ -120,7 +123,23 @@ class _Batches(Dataset[Batch | UserError]):
             return error  # raised in a worker, it would reach the user wrapped in a traceback
 
 
-def _use_one_thread(_: int = 0) -> None:
+def _start_worker(_: int) -> None:
+    """A terminal or a scheduler signals every process, but the run still needs its workers to finish the step."""
+    _use_one_thread()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, "sigwaitinfo"):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
+
+
+def _end_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        if (received := signal.sigtimedwait([signal.SIGTERM], 0.5)) and received.si_pid == parent:
+            break
+    os._exit(0)
+
+
+def _use_one_thread() -> None:
     """OpenCV's thread pool does not survive a fork: touching it in the child hangs. So the parent stops it first."""
     if cv2.getNumThreads() > 1:
         cv2.setNumThreads(1)

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 from mmengine import dist
@@ -17,10 +18,19 @@ from toolbox.models.layers.folding import batch_norms
 from toolbox.structures.process import Process
 
 T = TypeVar("T")
+MEETING_FILE = "DETBOX_MEETING_FILE"
+"""The variable that names a file through which one machine's ranks meet, so that no port is opened for it."""
+RESTARTS = "DETBOX_RESTARTS"
+_host_group: list[Any] = [None]
 
 
 def in_torchrun() -> bool:
     return {"RANK", "LOCAL_RANK", "WORLD_SIZE"} <= os.environ.keys()
+
+
+def is_restart() -> bool:
+    """Whether a launcher has started the job again after a failure."""
+    return any(os.environ.get(name, "0") != "0" for name in ("TORCHELASTIC_RESTART_COUNT", RESTARTS))
 
 
 def local_processes() -> int:
@@ -51,7 +61,9 @@ def joined(device: str | None, settings: Distribution, launcher: str = "auto") -
         raise UserError("dist_params.backend='nccl' needs GPUs. Remove the key, or set it to 'gloo'.")
     best = "nccl" if process.on_gpu and torch.distributed.is_nccl_available() else "gloo"
     backend = best if settings.backend == "auto" else settings.backend
-    torch.distributed.init_process_group(backend, timeout=timedelta(minutes=settings.timeout_minutes))
+    timeout, place = timedelta(minutes=settings.timeout_minutes), os.environ.get(MEETING_FILE)
+    torch.distributed.init_process_group(backend, place and Path(place).as_uri(), timeout, size, rank)
+    _host_group[:] = [torch.distributed.new_group(timeout=timeout, backend="gloo") if backend != "gloo" else None]
     yield process
     # Not after a failure: the other ranks may be inside a collective, and the launcher ends them.
     torch.distributed.destroy_process_group()
@@ -69,6 +81,15 @@ def on_main(function: Callable[[], T]) -> T:
     if isinstance(outcome[0], DetboxError):
         raise outcome[0]
     return outcome[0]  # type: ignore[return-value]
+
+
+def any_rank(*flags: bool) -> list[bool]:
+    """For each flag, whether some rank has it set. This does not wait for a GPU."""
+    if dist.get_world_size() == 1:
+        return list(flags)
+    counts = torch.tensor(flags, dtype=torch.int32)
+    torch.distributed.all_reduce(counts, group=_host_group[0])
+    return (counts > 0).tolist()
 
 
 def norm_statistics(model: nn.Module) -> list[Tensor]:
@@ -101,11 +122,18 @@ class RunningMeans:
         row = torch.stack([value.detach().float() for value in values.values()])
         row = torch.cat([row, row.new_ones(1)]) * weight
         row = torch.where(row.isfinite().all(), row, 0)
-        self.sums = row if self.sums is None else self.sums + row
+        self.sums = row if self.sums is None else self.sums.to(row.device) + row
+
+    def state(self) -> tuple[list[str], Tensor | None]:
+        return self.names, None if self.sums is None else self.sums.cpu()
+
+    def take_up(self, names: list[str], sums: Tensor | None) -> None:
+        if sums is not None:
+            self.names, self.sums = names, sums if self.sums is None else self.sums + sums
 
     def take(self) -> dict[str, float]:
         """The means since the last call. Every rank must call it."""
-        parts = dist.all_gather_object((self.names, None if self.sums is None else self.sums.cpu()))
+        parts = dist.all_gather_object(self.state())
         self.sums = None
         parts = [part for part in parts if part[1] is not None]
         if not parts:

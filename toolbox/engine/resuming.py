@@ -1,5 +1,6 @@
 """Finding the checkpoint that a run continues from, and checking that it is the same experiment."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from toolbox.checkpoint import Checkpoint, fetch, load_checkpoint
 from toolbox.config import Config
 from toolbox.config.tree import LENGTH_KEYS, differences, merge
 from toolbox.console import log
-from toolbox.engine.work_dir import ROOT, WorkDir
+from toolbox.engine.work_dir import ROOT, Place, WorkDir, place_in
 from toolbox.errors import UserError, listing
 from toolbox.files import claim_numbered, copy_whole, make_dir
 from toolbox.structures.index import Index
@@ -34,13 +35,15 @@ class Start:
     reuses_folder: bool = False
     keeps_scores: bool = False
 
-    def take_folder(self, name: str, epoch: int) -> WorkDir:
+    def take_folder(self, name: str, place: Place, stack: ExitStack) -> WorkDir:
+        """It is this run's alone until the `stack` closes."""
         folder = self.folder or WorkDir(claim_numbered(ROOT / name))
-        folder.rewind(epoch, self.keeps_scores) if self.reuses_folder else folder.claim()
+        stack.callback(folder.lock().release)
+        folder.rewind(place, self.keeps_scores) if self.reuses_folder else folder.claim()
         if self.file is None:
             return folder
         if self.keeps_scores and not folder.best.exists() and (origin := WorkDir.owning(self.file)):
-            folder.inherit_best(origin, epoch)
+            folder.inherit_best(origin, place[0])
         if not folder.last.exists():  # so that --auto-resume works even before the next epoch ends
             make_dir(folder.weights)
             copy_whole(self.file, folder.last)
@@ -124,7 +127,9 @@ def load_resumable(file: Path, cfg: Config, train: Index, processes: int) -> Che
             + listing((changes[key] for key in fatal), 12, "\n  ")
             + "\nRestore them (the run's config.py has them all), or start a new run in another --work-dir."
         )
-    log.info(f"Resuming from {file}, after {UNITS[checkpoint.meta.get('unit', 'epoch')]} {checkpoint.meta['epoch']}")
+    done, position = place_in(checkpoint.meta)
+    since = f" and {position} iterations" * bool(position)
+    log.info(f"Resuming from {file}, after {UNITS[checkpoint.meta.get('unit', 'epoch')]} {done}{since}")
     if changes:
         log.info("Settings that have changed:\n  " + "\n  ".join(changes.values()))
     if changes.keys() & _LENGTHS:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
-from mmengine import dist
 from mmengine.runner import Priority, get_priority
 from msgspec import Meta
 
@@ -17,7 +17,7 @@ from toolbox.config import Config
 from toolbox.console import log, track
 from toolbox.engine.distributed import RunningMeans
 from toolbox.engine.fitness import Fitness
-from toolbox.engine.randomness import random_state, set_random_state
+from toolbox.engine.interruption import deferred_signals
 from toolbox.engine.step import TrainStep
 from toolbox.engine.trackers import Trackers
 from toolbox.errors import UserError, suggest
@@ -27,7 +27,7 @@ from toolbox.models.freezing import start_training
 from toolbox.registry import RUNNERS, PositiveInt
 from toolbox.structures.batch import Batch, Progress, Targets
 from toolbox.structures.process import Process
-from toolbox.structures.schedule import UNITS, IterSchedule, Schedule, Span, TimedSchedule, epochs_for
+from toolbox.structures.schedule import IterSchedule, Schedule, Span, TimedSchedule, epochs_for
 
 
 @RUNNERS.register_module("IterBasedRunner")
@@ -72,8 +72,8 @@ class EpochBasedRunner:
             self.schedule.pause_every(period, offset)
         self.done = 0
         """The schedule's units, epochs or iterations, that were done when this epoch began."""
-        self.epoch = self.iter = 0
-        """Counted from 0, and raised after the hooks of an epoch or iteration have run."""
+        self.epoch = self.iter = self.position = 0
+        """Counted from 0, and raised after an epoch's or iteration's hooks. `position` is within the epoch."""
         self.history: list[dict[str, Any]] = []
         """The rows of results.csv, one for each epoch. Hooks add to the last."""
         self.scores: Scores | None = None
@@ -93,7 +93,12 @@ class EpochBasedRunner:
         self.hooks: list[Any] = []
         self.progress = Progress.at(0, False, process.device)
         self.began = time.time()
-        """When the command started, less the time that a resumed run had already taken."""
+        """When the command started."""
+        self.seconds_before = 0.0
+        """What a resumed run had already taken."""
+        self.resumed_at = 0, 0
+        """The place of the checkpoint that the run goes on from."""
+        self.interrupted = threading.Event()
         self.val_seconds = 0.0
         """How long the workflow's last val epoch took."""
 
@@ -136,7 +141,7 @@ class EpochBasedRunner:
         return -(-self.schedule.iters_per_epoch // self.step.cumulative_iters)
 
     def seconds(self) -> float:
-        return time.time() - self.began
+        return time.time() - self.began + self.seconds_before
 
     def seconds_left(self) -> float:
         """Of `max_minutes`."""
@@ -194,15 +199,23 @@ class EpochBasedRunner:
         try:
             self.call_hook("before_run")
             self.call_hook("before_train")
-            for mode, batches in phases(self.cfg.workflow, self.done, self.schedule):
-                # A stop that came too late for this epoch to be evaluated and saved takes one more.
-                if mode == "train" and self.is_stopping and not any(getattr(h, "is_behind", False) for h in self.hooks):
-                    break
-                self.train_epoch() if mode == "train" else self.val_epoch(batches)
+            with deferred_signals() as self.interrupted:
+                self._follow_workflow()
+            self.call_hook("settle")
             self.call_hook("after_train")
             self.call_hook("after_run")
         finally:
             self.call_hook("close")
+
+    def _follow_workflow(self) -> None:
+        for mode, batches in phases(self.cfg.workflow, self.done, self.schedule):
+            # A stop that came too late for this epoch to be evaluated and saved takes one more.
+            if mode == "train" and self.is_stopping and not any(getattr(h, "is_behind", False) for h in self.hooks):
+                break
+            if mode == "train":
+                self.train_epoch()
+            elif not self.position:  # or the run was resumed after this validation
+                self.val_epoch(batches)
 
     def train_epoch(self) -> None:
         start_training(self.model)
@@ -212,8 +225,7 @@ class EpochBasedRunner:
             place = {"epoch": round(self.reached / self.schedule.iters_per_epoch, 4), "iter": self.reached}
         self.history.append(place | {"seconds": 0.0})
         self.call_hook("before_train_epoch")
-        position = 0
-        while position < self.epoch_length:
+        while (position := self.position) < self.epoch_length:
             asked = time.perf_counter()
             batch = next(self.batches).to(self.process.device)
             self.data_seconds = time.perf_counter() - asked
@@ -224,10 +236,10 @@ class EpochBasedRunner:
             stretch = (self.iter, self.max_iters) if self.schedule.unit == "iter" else (position, self.epoch_length)
             losses = self.step(batch, self.progress, self.optimizer, *stretch)
             self.call_hook("after_train_iter", batch_idx=position, data_batch=batch, outputs=losses)
-            self.iter += 1
-            position += 1
+            self.iter, self.position = self.iter + 1, position + 1
+            self.call_hook("between_iters")
         self.call_hook("after_train_epoch")
-        self.epoch, self.done = self.epoch + 1, self.reached
+        self.epoch, self.done, self.position = self.epoch + 1, self.reached, 0
 
     @torch.no_grad()
     def val_epoch(self, batches: int | None = None) -> None:
@@ -249,59 +261,6 @@ class EpochBasedRunner:
         self.call_hook("after_val_epoch", metrics={f"val_{name}": value for name, value in means.take().items()})
         self.call_hook("after_val")
         self.val_seconds = time.perf_counter() - began
-
-    def state_dict(self) -> dict[str, Any]:
-        """What resuming after this epoch needs. Every rank must call it, in `after_train_epoch`."""
-        state = {
-            "epoch": self.epoch + 1,
-            "unit": self.schedule.unit,
-            "done": self.reached,
-            "model": self.model.state_dict(),
-            "optimizer": self.optimizer.state_dict()["state"],
-            "parameters": self._parameter_names(),
-            "precision": self.step.precision,
-            "scaler": self.step.scaler.state_dict(),
-            "unfinished": self.step.unfinished(),
-            "history": self.history,
-            "hooks": {name: hook.state_dict() for name, hook in self._stateful_hooks()},
-            "random": dist.all_gather_object(random_state(self.process)),
-        }
-        self.call_hook("before_save_checkpoint", checkpoint=state)
-        return state
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Settings such as the rate come from the present config, and only what was learnt from `state`."""
-        if (unit := state.get("unit", "epoch")) != self.schedule.unit:
-            raise UserError(f"The run counts {UNITS[unit]}s, and must go on doing so. Set runner.max_{unit}s.")
-        self.epoch, self.done, self.history = state["epoch"], state.get("done", state["epoch"]), state["history"]
-        self.iter = self.done * self.schedule.unit_iters
-        self.began -= self.history[-1]["seconds"]
-        self.model.load_state_dict(state["model"])
-        by_name = {state["parameters"][number]: value for number, value in state["optimizer"].items()}
-        own = self.optimizer.state_dict()
-        own["state"] = {i: by_name[name] for i, name in enumerate(self._parameter_names()) if name in by_name}
-        self.optimizer.load_state_dict(own)
-        if state.get("unfinished"):
-            self.step.take_up(state["unfinished"])
-        if state["scaler"]:
-            self.step.scaler.load_state_dict(state["scaler"])
-        for name, hook in self._stateful_hooks():
-            if name in state["hooks"]:
-                hook.load_state_dict(state["hooks"][name])
-        if self.rank < len(state["random"]):
-            set_random_state(state["random"][self.rank], self.process)
-        self.call_hook("after_load_checkpoint", checkpoint=state)
-
-    def _parameter_names(self) -> list[str]:
-        """In the optimizer's order, which changes with the parameter groups."""
-        names = {parameter: name for name, parameter in self.model.named_parameters()}
-        return [names[parameter] for group in self.optimizer.param_groups for parameter in group["params"]]
-
-    def _stateful_hooks(self) -> Iterator[tuple[str, Any]]:
-        kinds = [type(hook).__name__ for hook in self.hooks]
-        for position, (kind, hook) in enumerate(zip(kinds, self.hooks, strict=True)):
-            if hasattr(hook, "state_dict"):
-                yield f"{kind}.{kinds[:position].count(kind)}", hook
 
 
 def phases(workflow: Sequence[Sequence[Any]], done: int, schedule: Schedule) -> Iterator[tuple[str, int | None]]:

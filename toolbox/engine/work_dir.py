@@ -1,8 +1,14 @@
 """A run's folder: what is in it, and the rules that keep one run from overwriting another."""
 
 import re
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
 
 from toolbox.checkpoint import Checkpoint, load_checkpoint
 from toolbox.console import log
@@ -10,6 +16,9 @@ from toolbox.errors import UserError
 from toolbox.files import claim_numbered, make_dir, write_json
 
 ROOT = Path("work_dirs")
+Place = tuple[int, int]
+"""The epochs, or iterations, that are done, and the iterations since."""
+_LOCK_SECONDS = 7
 _RUN_FILES = ("train.log", "config.py", "results.csv", "metrics.json", "split.json", "weights")
 
 
@@ -51,6 +60,11 @@ class WorkDir:
         return self.weights / "last.pt"
 
     @property
+    def previous(self) -> Path:
+        """What last.pt held before, while a run is under way."""
+        return self.weights / "previous.pt"
+
+    @property
     def best(self) -> Path:
         return self.weights / "best.pt"
 
@@ -80,16 +94,36 @@ class WorkDir:
         except OSError as error:
             raise UserError(f"Cannot start a run in {self.path}: {error.strerror}. Name another --work-dir.") from None
 
-    def latest(self) -> Path | None:
-        """The checkpoint to go on from."""
-        return next((file for file in (self.last, *map(self.epoch, self.epochs()[::-1])) if file.exists()), None)
+    def lock(self) -> FileLock:
+        """Held until it is released, or the process ends. A killed run's loader workers keep it a few seconds more."""
+        try:
+            (lock := FileLock(make_dir(self.path) / ".lock", _LOCK_SECONDS)).acquire()
+        except Timeout:
+            raise UserError(f"Another run is using {self.path}. Stop it first, or name another --work-dir.") from None
+        except OSError as error:
+            raise UserError(f"Cannot start a run in {self.path}: {error.strerror}. Name another --work-dir.") from None
+        for leftover in (*self.path.glob(".*.tmp"), *self.weights.glob(".*.tmp")):
+            leftover.unlink()
+        return lock
 
-    def rewind(self, epoch: int, keeps_best: bool) -> None:
-        """Set aside, never delete, what the run wrote after `epoch`, and its best unless that still counts."""
-        later = [self.epoch(number) for number in self.epochs() if number > epoch]
-        if self.last.exists() and _epoch_of(self.last) > epoch:
-            later += [self.last, self.path / "results.csv"]
-        if self.best.exists() and (not keeps_best or _epoch_of(self.best) > epoch):
+    def latest(self) -> Path | None:
+        """The checkpoint to go on from: the newest that is whole."""
+        files = [file for file in (self.last, self.previous, *map(self.epoch, self.epochs()[::-1])) if file.exists()]
+        for file in files:
+            if _is_whole(file):
+                if file != files[0]:
+                    log.warning(f"{files[0]} is damaged, so the run goes on from {file.name}, the save before it.")
+                return file
+        if files:
+            raise UserError(f"Every checkpoint in {self.weights} is damaged. Start afresh in another --work-dir.")
+        return None
+
+    def rewind(self, place: Place, keeps_best: bool) -> None:
+        """Set aside, never delete, what the run wrote after `place`, and its best unless that still counts."""
+        later = [self.epoch(number) for number in self.epochs() if number > place[0]]
+        later += [file for file in (self.last, self.previous) if file.exists() and _place_of(file) > place]
+        later += [self.path / "results.csv"] * (self.last in later)
+        if self.best.exists() and (not keeps_best or _place_of(self.best) > place):
             later += [self.best, self.metrics]
         if later:
             folder = claim_numbered(self.path / "superseded")
@@ -97,10 +131,14 @@ class WorkDir:
                 file.rename(folder / file.name)
             log.info(f"What the resumed run would replace has been moved to {folder}")
 
+    def save_last(self, checkpoint: Checkpoint) -> None:
+        make_dir(self.weights)
+        checkpoint.save(self.last, self.previous)
+
     def inherit_best(self, origin: "WorkDir", epoch: int) -> None:
         """Make best.pt from the best checkpoint that `origin` still has of the epochs up to `epoch`."""
         files = [origin.best, *map(origin.epoch, origin.epochs())]
-        earlier = (load_checkpoint(file) for file in files if file.exists() and _epoch_of(file) <= epoch)
+        earlier = (load_checkpoint(file) for file in files if file.exists() and _place_of(file)[0] <= epoch)
         scored = (checkpoint for checkpoint in earlier if checkpoint.meta["metrics"])
         if best := max(scored, key=lambda item: item.meta["metrics"][item.meta["best_key"]], default=None):
             self.publish(replace(best, training=None))
@@ -112,9 +150,22 @@ class WorkDir:
         write_json(self.metrics, best.meta["metrics"], indent=2)
 
 
-def _epoch_of(path: Path) -> int:
-    """A damaged file counts as later than any other, so it is set aside and never relied on."""
+def _is_whole(path: Path) -> bool:
+    """torch does not check the sums that its files carry."""
     try:
-        return load_checkpoint(path).meta["epoch"]
-    except UserError:
-        return 2**62
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (OSError, ValueError, EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile):
+        return False
+
+
+def place_in(meta: Mapping[str, Any]) -> Place:
+    return meta["epoch"], meta.get("position", 0)
+
+
+def _place_of(path: Path) -> Place:
+    """A damaged file counts as later than any other, so it is set aside and never relied on."""
+    with suppress(UserError):
+        if _is_whole(path):
+            return place_in(load_checkpoint(path).meta)
+    return 2**62, 0

@@ -24,6 +24,12 @@ class Hook(mmengine.hooks.Hook):
     def prepare(self, runner: Runner) -> None:
         """The last chance to refuse a run before it takes a work directory."""
 
+    def between_iters(self, runner: Runner) -> None:
+        """Every hook has seen the iteration, and `runner.iter` has been raised. A run may be saved here."""
+
+    def settle(self, runner: Runner) -> None:
+        """Wait for whatever the hook does in the background. Called before `after_train`."""
+
     def closing_seconds(self, runner: Runner) -> float:
         """How long this hook will take after the last step, for `runner.max_minutes` to set aside."""
         return 0

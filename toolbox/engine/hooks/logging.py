@@ -56,7 +56,7 @@ class LogHook(Hook):
         self.first, self.total = 0, runner.schedule.iters_per_epoch
         if runner.schedule.unit == "iter":
             self.title, self.first, self.total = "Iteration", runner.done, runner.max_iters
-        self.bar.reset(self.task, total=self.total, completed=self.first, description=self.title)
+        self.bar.reset(self.task, total=self.total, completed=self.first + runner.position, description=self.title)
         if shows_progress():
             self.bar.start()
         self._open_window()

@@ -41,7 +41,7 @@ class PaceHook(Hook):
         return f"The run ends {self.minutes:g} minutes after its start, and its phases are shares of that time."
 
     def after_load_checkpoint(self, runner: Runner, **_: Any) -> None:
-        done = min(0.99, runner.history[-1]["seconds"] / (self.minutes * 60))
+        done = min(0.99, runner.seconds_before / (self.minutes * 60))
         self.first_iter = self.window = runner.iter
         self.first_fraction, has_ended = done, self.ended_within >= self.minutes
         if has_ended or done == 0.99:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mmengine import dist
 from torch import Tensor
 
 from toolbox.console import log
@@ -35,6 +36,14 @@ class ResultsHook(Hook):
         if runner.history:
             runner.history[-1].update(metrics)
             self._write(runner)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"ranks": dist.all_gather_object(self.losses.state())}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """The losses of an epoch that was cut short."""
+        for names, sums in state["ranks"][dist.get_rank() :: dist.get_world_size()]:
+            self.losses.take_up(names, sums)
 
     def _write(self, runner: Runner) -> None:
         if not runner.process.is_main or not runner.history:
