@@ -1,5 +1,6 @@
 import os
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import runner_for, write_coco, write_image
+from tests.support import loaded, runner_for, write_coco, write_image
 from toolbox import UserError
 from toolbox.data import cache, samples
 from toolbox.data.cache import open_cache
@@ -162,3 +163,23 @@ def test_an_edited_image_is_cached_afresh(tmp_path):
         == [3, 2, 1]
         != before
     )
+
+
+def test_the_cache_keeps_to_its_limit_trusts_no_half_written_file_and_serves_two_runs(shapes, monkeypatch):
+    def opened(side):
+        return open_cache(index.files, index.sizes, lambda _: Size(side, side), None, True)
+
+    monkeypatch.setenv("DETBOX_CACHE", "cache")
+    index = loaded(shapes).indexes["train"]
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(opened, (32, 32))
+    pixels = first[7].copy()
+    assert (first.path, second[7].tolist()) == (second.path, pixels.tolist())
+    first.path.unlink()
+    first.path.write_bytes(b"cut short")
+    first.path.with_name(".killed.bin.0.tmp").touch()
+    assert (third := opened(32))[7].tolist() == pixels.tolist()
+    monkeypatch.setattr(cache, "KEEP_BYTES", first.bytes)
+    newest = opened(16)
+    assert [file for file in newest.path.parent.iterdir() if file.suffix != ".lock"] == [newest.path]
+    assert third[7].tolist() == pixels.tolist()

@@ -107,6 +107,30 @@ def test_two_ranks_train_though_one_has_no_objects(config, scenes):
     assert len(saved("work_dirs/tiny/weights/last.pt")["training"]["random"]) == 2
 
 
+GRADIENTS = """
+import torch
+from toolbox.engine.hooks import Hook
+from toolbox.registry import HOOKS
+
+@HOOKS.register_module(force=True)
+class Gradients(Hook):
+    def after_train_iter(self, runner, **_):
+        if runner.rank == 0:
+            torch.save(torch.cat([p.grad.flatten() for p in runner.step.parameters]), f"{runner.world_size}.pt")
+"""
+
+
+def test_detr3d_on_two_ranks_has_the_gradients_of_one_process_on_the_joined_batch(scenes):
+    Path("gradients.py").write_text(GRADIENTS)
+    options = {"plugin_dir": ["projects/det3d_plugin", "gradients.py"], "custom_hooks": [{"type": "Gradients"}]}
+    options |= {"model.norm_eval": "frozen", "model.distortion": None, "optimizer_config.grad_clip": None}
+    options["load_from"] = train(DETR3D, scenes, {"runner.max_iters": 2}).checkpoint
+    for ranks in (1, 2):
+        own = {"runner.max_iters": 1, "data.samples_per_gpu": 2 // ranks}
+        train(DETR3D, scenes, options | own, gpus=ranks, validate=False)
+    assert (saved("1.pt") - saved("2.pt")).norm() < 1e-4 * saved("1.pt").norm()
+
+
 @on_each_device
 @pytest.mark.parametrize(
     ("config", "smaller"),

@@ -1,14 +1,16 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 
-from tests.support import runner_for, same_tensors, train
+from tests.support import noise, random_targets, runner_for, same_tensors, train
 from toolbox import UserError
 from toolbox.engine.hooks import Hook
 from toolbox.engine.step import Objective
 from toolbox.errors import DetboxError
 from toolbox.registry import HOOKS
+from toolbox.structures.batch import Progress
 
 VOC = "configs/yolox_voc.py"
 SMALL = {"model.width": 0.125, "data.multiscale": None}
@@ -61,6 +63,8 @@ def test_a_non_finite_step_leaves_no_trace(shapes, optimizer):
 
 
 def test_repeated_non_finite_steps_stop_the_run(shapes):
+    """Pitfall 30, with the test above and the one below."""
+
     @HOOKS.register_module(force=True)
     class Poison(Hook):
         def before_train(self, runner):
@@ -68,6 +72,15 @@ def test_repeated_non_finite_steps_stop_the_run(shapes):
 
     with pytest.raises(DetboxError, match=r"diverged at iteration 2.*loss_l1"):
         train(shapes, {"custom_hooks": [{"type": "Poison"}], "runner.max_epochs": 9}, validate=False)
+
+
+def test_a_box_whose_area_overflows_fp16_has_the_loss_that_it_has_in_fp32(shapes):
+    model, inputs = runner_for(shapes).model, {"images": noise(1, 320, 320)}
+    targets = random_targets(np.random.default_rng(0), [1], 320, 320, 3)
+    targets.boxes[0, 0] = torch.tensor([10, 10, 310, 310])
+    half, full = (Objective(model, "cpu", p)(inputs, targets, Progress.at(0, False, "cpu")) for p in ("fp16", "fp32"))
+    assert half["loss_box"].dtype == torch.float32
+    assert half["loss_box"].item() == pytest.approx(full["loss_box"].item(), rel=0.01)
 
 
 @pytest.mark.parametrize(

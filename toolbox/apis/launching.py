@@ -4,6 +4,7 @@ import itertools
 import logging
 import os
 import pickle
+import socket
 import sys
 import tempfile
 import threading
@@ -17,8 +18,10 @@ from typing import Any
 import psutil
 import torch
 
+from toolbox.allowance import available_cores
 from toolbox.console import log
-from toolbox.engine.distributed import MEETING_FILE, RESTARTS, available_cores, in_torchrun
+from toolbox.engine.distributed import MEETING_FILE, RESTARTS, in_torchrun
+from toolbox.engine.heartbeat import LOST, LOST_EXIT_CODE
 from toolbox.errors import DetboxError, UserError
 from toolbox.files import replacing
 from toolbox.hardware import require_gpus
@@ -41,15 +44,10 @@ def launch(job: Callable[..., Any], device: str | None, gpus: int | None, gpu_id
     if in_torchrun() or (count == 1 and nodes == "1"):
         return job(device=f"cuda:{gpu_ids[0]}" if gpu_ids else device)
 
-    variables = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(max(1, available_cores() // count)))}
+    variables = {name: os.environ.get(name, value) for name, value in _defaults(count, nodes).items()}
     if gpu_ids:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(visible[i] if visible[0] else str(i) for i in gpu_ids)
-    if nodes == "1":
-        loopback = next(name for name, own in psutil.net_if_addrs().items() if "127.0.0.1" in (a.address for a in own))
-        variables |= {name: os.environ.get(name, loopback) for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
-        variables["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
-    variables["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")
     if not (restarts := os.environ.get("MAX_RESTARTS", "0")).isdecimal():
         raise UserError(f"MAX_RESTARTS is {restarts!r}. Give a whole number.")
     for attempt in itertools.count():
@@ -65,13 +63,28 @@ def launch(job: Callable[..., Any], device: str | None, gpus: int | None, gpu_id
                 log.warning(f"{error}\nThe job starts again, from its last checkpoint ({attempt + 1} of {restarts}).")
 
 
+def _defaults(count: int, nodes: str) -> dict[str, str]:
+    """Variables for the ranks, unless the user has set them."""
+    variables = {"OMP_NUM_THREADS": str(max(1, available_cores() // count)), "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+    interfaces = {entry.address: name for name, own in psutil.net_if_addrs().items() for entry in own}
+    if nodes == "1":
+        variables |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), interfaces["127.0.0.1"])
+        return variables | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+    if not {"MASTER_ADDR", "PORT"} <= os.environ.keys():
+        raise UserError("With NNODES above 1, set MASTER_ADDR and PORT to the same values on every machine.")
+    # By itself gloo announces what the host's name resolves to, which is often a loopback address.
+    with socket.socket(type=socket.SOCK_DGRAM) as probe, suppress(OSError, KeyError):
+        probe.connect((os.environ["MASTER_ADDR"], 1))  # this only looks up the route
+        if not (address := probe.getsockname()[0]).startswith("127."):
+            variables["GLOO_SOCKET_IFNAME"] = interfaces[address]
+    return variables
+
+
 def _torchrun(count: int, nodes: str, folder: Path) -> None:
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-    if nodes != "1" and not {"MASTER_ADDR", "PORT"} <= os.environ.keys():
-        raise UserError("With NNODES above 1, set MASTER_ADDR and PORT to the same values on every machine.")
     options: dict[str, Any] = {"nnodes": nodes, "nproc-per-node": count, "log-dir": folder / "logs"}
     if nodes == "1":
         os.environ[MEETING_FILE] = str(folder / "ranks")
@@ -79,7 +92,7 @@ def _torchrun(count: int, nodes: str, folder: Path) -> None:
         options["local-addr"] = "127.0.0.1"
     else:
         options |= {"node-rank": os.environ.get("NODE_RANK", 0), "master-addr": os.environ["MASTER_ADDR"]}
-        options["master-port"] = os.environ["PORT"]
+        options |= {"master-port": os.environ["PORT"], "local-addr": os.environ["MASTER_ADDR"]}
     arguments = [f"--{key}={value}" for key, value in options.items()]
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     logging.getLogger("torch.distributed.elastic.multiprocessing.api").setLevel(logging.CRITICAL)
@@ -100,6 +113,8 @@ def _torchrun(count: int, nodes: str, folder: Path) -> None:
             raise KeyboardInterrupt from None
         if failures and first.exitcode > 0:
             raise pickle.loads(failures[0].read_bytes()) from None
+        if first.exitcode == LOST_EXIT_CODE:
+            raise DetboxError(LOST) from None
         raise DetboxError(
             f"Rank {rank} ended with exit code {first.exitcode}. If that is -9, the machine may be out of memory."
         ) from None

@@ -3,14 +3,13 @@
 import hashlib
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from pathlib import Path
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
-import psutil
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from toolbox.allowance import total_memory
 from toolbox.console import log, track
 from toolbox.data.images import read_image, resize
 from toolbox.data.threads import map_in_threads
@@ -38,22 +37,23 @@ class ImageCache:
     def fits(self) -> bool:
         """Whether the file is sure to stay in memory and leaves room on its disk."""
         room = self.path.exists() or self.bytes < shutil.disk_usage(self.path.parent).free / 2
-        return room and self.bytes < psutil.virtual_memory().total / 2
+        return room and self.bytes < total_memory() / 2
 
     def fill(self) -> None:
         """Write the file unless it exists. Other ranks and runs wait for the one that writes."""
         with FileLock(self.path.with_suffix(".lock")):
-            if self.path.exists() and self.path.stat().st_size == self.bytes:
-                self.path.touch()
-                return
             try:
-                self._write()
+                if self.path.exists() and self.path.stat().st_size == self.bytes:
+                    self.path.touch()
+                else:
+                    self._prune()
+                    self._write()
             except OSError as error:
                 raise UserError(
                     f"Cannot write the image cache {self.path}: {error.strerror}. Set DETBOX_CACHE to a folder "
                     "with more room, or data.cache=False."
                 ) from None
-        self._prune()
+            self[0]  # once it is mapped, another run may delete it
 
     def __getitem__(self, image: int) -> np.ndarray:
         if self._pixels is None:
@@ -74,17 +74,17 @@ class ImageCache:
                 file.write(np.ascontiguousarray(pixels).data)
 
     def _prune(self) -> None:
+        """Make room for this file, and delete what killed runs had half written."""
+        folder, total = self.path.parent, self.bytes
+        for half in folder.glob(".*.tmp"):
+            lock = FileLock(folder / f"{half.name.split('.')[1]}.lock", 0)
+            with suppress(Timeout), nullcontext() if self.path.name in half.name else lock:
+                half.unlink(missing_ok=True)
         # A file that another run holds open cannot be deleted on Windows, and stays readable elsewhere.
         with suppress(OSError):
-            total = 0
-            for file in sorted(self.path.parent.glob("*.bin"), key=_age):
-                total += file.stat().st_size
-                if total > KEEP_BYTES and file != self.path:
+            for file in sorted(folder.glob("*.bin"), key=lambda file: -file.stat().st_mtime):
+                if (total := total + file.stat().st_size) > KEEP_BYTES:
                     file.unlink()
-
-
-def _age(file: Path) -> float:
-    return -file.stat().st_mtime
 
 
 def open_cache(

@@ -1,11 +1,12 @@
 """Decoding many images at once. OpenCV releases the interpreter's lock, so threads are enough."""
 
 import itertools
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+from toolbox.allowance import available_cores
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -15,7 +16,7 @@ def map_in_threads(
     function: Callable[[A], B], items: Iterable[A], ahead: int | None = None, threads: int | None = None
 ) -> Iterator[B]:
     """In order, and only a few `ahead` of the caller, so that memory stays flat and Ctrl-C is quick."""
-    threads = threads or min(32, os.cpu_count() or 1)
+    threads = threads or min(32, available_cores())
     pending: deque[Future[B]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +11,9 @@ import torch
 from mmengine import dist
 from torch import Tensor, nn
 
+from toolbox.allowance import available_cores
 from toolbox.config.settings import Distribution
+from toolbox.engine.heartbeat import heartbeat
 from toolbox.errors import DetboxError, UserError
 from toolbox.hardware import choose_device
 from toolbox.models.layers.folding import batch_norms
@@ -37,10 +39,6 @@ def local_processes() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @contextmanager
 def joined(device: str | None, settings: Distribution, launcher: str = "auto") -> Iterator[Process]:
     """This process's place in the job, which is the only one unless torchrun started it."""
@@ -64,7 +62,8 @@ def joined(device: str | None, settings: Distribution, launcher: str = "auto") -
     timeout, place = timedelta(minutes=settings.timeout_minutes), os.environ.get(MEETING_FILE)
     torch.distributed.init_process_group(backend, place and Path(place).as_uri(), timeout, size, rank)
     _host_group[:] = [torch.distributed.new_group(timeout=timeout, backend="gloo") if backend != "gloo" else None]
-    yield process
+    with heartbeat() if size > local_processes() else nullcontext():
+        yield process
     # Not after a failure: the other ranks may be inside a collective, and the launcher ends them.
     torch.distributed.destroy_process_group()
 

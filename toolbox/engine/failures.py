@@ -5,6 +5,7 @@ import re
 
 import torch
 
+from toolbox.engine.heartbeat import LOST
 from toolbox.engine.runner import EpochBasedRunner
 
 _GO_ON = "The last checkpoint is intact, and the run goes on from it with --auto-resume."
@@ -20,6 +21,8 @@ def explained(error: Exception, runner: EpochBasedRunner) -> str | None:
         workers = runner.data.worker_count(runner.process) // 2
         remedy = f"If the machine ran out of memory, or of /dev/shm, set data.workers_per_gpu={workers}."
         return f"A loader worker died: {died[0].strip()} {remedy} {_GO_ON}"
+    if runner.world_size > 1 and re.search("Connection (closed|reset) by peer|Broken pipe", str(error)):
+        return f"{LOST} {_GO_ON}"
     return None
 
 

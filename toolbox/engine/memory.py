@@ -3,11 +3,11 @@
 import copy
 from typing import Any
 
-import psutil
 import torch
 from mmengine import dist
 from torch import Tensor
 
+from toolbox.allowance import free_memory
 from toolbox.console import log
 from toolbox.engine.distributed import local_processes
 from toolbox.hardware import autocast
@@ -27,10 +27,7 @@ _LEAST_STEPS, _USUAL = 24, 8
 
 def choose_batch_size(model: Any, data: Any, process: Process, precision: str) -> int:
     """The largest power of two that fits, is any faster and leaves enough steps. The same on every rank."""
-    if process.on_gpu:
-        free = torch.cuda.mem_get_info(process.device)[0]
-    else:
-        free = psutil.virtual_memory().available // local_processes()
+    free = torch.cuda.mem_get_info(process.device)[0] if process.on_gpu else free_memory() // local_processes()
     weights = sum(parameter.nbytes for parameter in model.parameters())
     each = bytes_per_image(model, data, process.device, precision)
     limits = {

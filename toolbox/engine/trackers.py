@@ -74,6 +74,9 @@ class TensorBoard:
         summary = Summary(value=[Summary.Value(tag=f"pictures/{file.stem}", image=image)])
         self.writer._get_file_writer().add_summary(summary, step)
 
+    def flush(self) -> None:
+        self.writer.flush()
+
     def close(self, has_finished: bool) -> None:
         self.writer.close()
 

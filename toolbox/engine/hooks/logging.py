@@ -84,6 +84,9 @@ class LogHook(Hook):
         log.info(f"{place(runner, runner.done).capitalize()} val: {_losses(metrics)}")
         _plot(runner, "val", metrics, runner.iter)
 
+    def before_save_checkpoint(self, runner: Runner, **_: Any) -> None:
+        runner.trackers.call("flush")  # a killed run must not lose points that the resumed one will not make again
+
     def after_run(self, runner: Runner) -> None:
         self.has_finished = True
 

@@ -18,18 +18,20 @@ class ResultsHook(Hook):
 
     def __init__(self) -> None:
         self.losses = RunningMeans()
+        self.rates: dict[str, float] = {}
 
     def before_train(self, runner: Runner) -> None:
         self._write(runner)
 
     def after_train_iter(self, runner: Runner, outputs: dict[str, Tensor], **_: Any) -> None:
         self.losses.add(outputs)
+        self.rates = rates(runner)
 
     def after_train_epoch(self, runner: Runner) -> None:
         row = runner.history[-1]
         row["seconds"] = runner.seconds()
         first = {key: row[key] for key in ("epoch", "iter", "seconds") if key in row}
-        runner.history[-1] = first | self.losses.take() | rates(runner) | row
+        runner.history[-1] = first | self.losses.take() | self.rates | row
         self._write(runner)
 
     def after_val_epoch(self, runner: Runner, metrics: dict[str, float]) -> None:
@@ -38,10 +40,11 @@ class ResultsHook(Hook):
             self._write(runner)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"ranks": dist.all_gather_object(self.losses.state())}
+        return {"ranks": dist.all_gather_object(self.losses.state()), "rates": self.rates}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """The losses of an epoch that was cut short."""
+        """Of an epoch that was cut short."""
+        self.rates = state["rates"]
         for names, sums in state["ranks"][dist.get_rank() :: dist.get_world_size()]:
             self.losses.take_up(names, sums)
 

@@ -77,7 +77,7 @@ class CheckpointHook(Hook):
             time.perf_counter() - self.saved_at > self.patience, runner.interrupted.is_set()
         )
         is_due = self.iters and runner.iter // self.iters > self.saved_iter // self.iters
-        if is_interrupted or is_late or is_due:
+        if is_interrupted or ((is_late or is_due) and runner.position < runner.epoch_length):
             self._save(runner, has_ended=False, is_kept=False)
         if is_interrupted:
             self.settle(runner)
