@@ -17,8 +17,11 @@ CASES = {
     # The published recipe at batch 8, changing size often enough to meet all of 320 to 640.
     "multiscale": [*NANO, "runner.max_epochs=2", "data.multiscale.period=1"],
 }
-for _name in ("faster_rcnn", "retinanet"):
-    CASES[_name] = ["train", f"configs/finetune/{_name}_r18.py", *BCCD[:2], "--cfg-options", "runner.max_epochs=6"]
+SIX_EPOCHS = [*BCCD[:2], "--cfg-options", "runner.max_epochs=6"]
+CASES |= {name: ["train", f"configs/finetune/{name}_r18.py", *SIX_EPOCHS] for name in ("faster_rcnn", "retinanet")}
+CASES["fcos"] = ["train", "projects/configs/fcos/r18.py", *SIX_EPOCHS]
+CASES["timm"] = ["train", "configs/finetune/yolox_nano.py", *BCCD[2:], *SIX_EPOCHS]
+CASES["timm"] += ["model.backbone.type=TimmBackbone", "model.backbone.name=resnet18.a1_in1k"]
 # The fine-tuning recipe for half a minute, and then without each of its parts.
 ABLATIONS = {
     "finetune": [],

@@ -2,6 +2,7 @@ import functools
 import http.server
 import logging
 import os
+import signal
 import threading
 from pathlib import Path
 
@@ -22,6 +23,7 @@ def _own_cache_and_one_thread(tmp_path_factory):
     os.environ["DETBOX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 
 
 @pytest.fixture(autouse=True)

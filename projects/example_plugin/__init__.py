@@ -1,5 +1,5 @@
 """The smallest plugin worth copying. Importing a module registers what it defines."""
 
-from . import backbone, head, hook, loss, transform
+from . import backbone, head, hook, loss, step, table, transform
 
-__all__ = ["backbone", "head", "hook", "loss", "transform"]
+__all__ = ["backbone", "head", "hook", "loss", "step", "table", "transform"]

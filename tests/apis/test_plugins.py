@@ -39,6 +39,7 @@ def write(path, text):
         {"model.head.type": "DropoutHead", "model.head.dropout": 0.5},
         {"model.head.box_loss.type": "GIoULoss"},
         {"data.train.pipeline.cutout.type": "Cutout"},
+        {"optimizer_config.type": "CentredStep"},
     ],
 )
 def test_each_part_of_the_example_plugin_changes_the_run(shapes, option):

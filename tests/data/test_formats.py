@@ -3,7 +3,6 @@
 import json
 import shutil
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,10 +11,9 @@ from hypothesis import strategies as st
 
 from tests.support import loaded, objects, random_boxes, report, voc_xml, write_files, write_voc
 from toolbox import UserError
-from toolbox.config import load_config
+from toolbox.config import import_plugins, load_config
 from toolbox.data.catalog.checks import box_counts
-from toolbox.data.formats import IndexBuilder
-from toolbox.registry import DATASETS, FORMATS
+from toolbox.registry import DATASETS
 
 CAT, DOG = ("cat", (12, 16, 36, 48)), ("dog", (48, 8, 72, 24))
 TRAIN, VAL = [("a.jpg", "cat", 12, 16, 36, 48)], [("b.jpg", "dog", 48, 8, 72, 24)]
@@ -322,20 +320,9 @@ def test_class_names_that_yaml_would_convert_stay_text():
     assert data.indexes["train"].classes == ("no", "007")
 
 
-def test_a_plugin_can_add_a_format(monkeypatch):
-    class Table:
-        def splits(self, folder):
-            def read(file):
-                builder = IndexBuilder()
-                name, label, *box = Path(file).read_text().split(",")
-                builder.add_box(builder.add_image(folder.find_image(name, file), file), label, [*map(float, box)])
-                return builder.build()
-
-            return {Path(file).stem: lambda file=file: read(file) for file in folder.describing(".csv")}
-
-    FORMATS.components()
-    monkeypatch.setitem(FORMATS.module_dict, "table", Table)
-    files = {"a.jpg": None, "b.jpg": None, "train.csv": "a,cat,12,16,36,48", "val.csv": "b,dog,48,8,72,24"}
+def test_a_plugin_can_add_a_format():
+    import_plugins("projects/example_plugin")
+    files = {"a.jpg": None, "b.jpg": None, "train.boxes": "a cat 12 16 36 48\r\n\r\n", "Val.boxes": "b dog 48 8 72 24"}
     assert objects(loaded(write_files("d", files))) == TRAIN + VAL
 
 

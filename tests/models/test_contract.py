@@ -9,9 +9,11 @@ import torch
 
 import toolbox
 from tests.support import NEEDS_GPU, noise, random_targets, results, runner_for, same_tensors, saved, train, write_coco
+from toolbox.config import import_plugins
 from toolbox.data.shapes import draw_data_set
 from toolbox.registry import MODELS
 
+import_plugins("projects/fcos_plugin")
 SLIM = {"model.backbone": {"name": "test_resnet", "pretrained": False, "frozen_stages": 0}, "model.neck.channels": 32}
 SLIM |= {"model.norm_eval": False, "auto_scale_lr.base_lr": 4e-3, "data.train.pipeline.affine": None}
 PLAIN = {"data.train.pipeline.mosaic": None, "data.train.pipeline.affine": None, "data.progressive": None}
@@ -20,6 +22,7 @@ RECIPES = {
     "YOLOXHead": ("configs/demo.py", PLAIN),
     "YOLOv5Head": ("configs/finetune/yolov5_n.py", PLAIN | YOLOV5 | {"auto_scale_lr.base_lr": 1e-2}),
     "RetinaHead": ("configs/finetune/retinanet_r18.py", SLIM),
+    "FCOSHead": ("projects/configs/fcos/r18.py", SLIM),
     "RoIHead": (
         "configs/finetune/faster_rcnn_r18.py",
         SLIM | {"model.head.hidden": 64, "model.head.sampler.count": 32},
@@ -28,7 +31,7 @@ RECIPES = {
 pytestmark = pytest.mark.parametrize(
     "head",
     [name for name, part in MODELS.components().items() if hasattr(part, "decode") and not hasattr(part, "predict")
-     and part.__module__.startswith("toolbox")],
+     and part.__module__.startswith(("toolbox", "fcos"))],
 )  # fmt: skip
 
 

@@ -122,10 +122,10 @@ class TrainStep:
             if self.statistics:
                 self.statistics_before = torch.cat(self.statistics)
         with self.parallel.no_sync() if self.parallel and not self.updated else nullcontext():
-            losses = self._losses(batch, progress)
+            losses = self.losses(batch, progress)
             self.scaler.scale(losses["loss"] * (self.images if self.nominal_batch else 1 / len(self.group))).backward()
         if self.updated:
-            self._update(optimizer)
+            self.update(optimizer)
         return {name: value.detach() for name, value in losses.items()}
 
     def unfinished(self) -> dict[str, Any] | None:
@@ -144,7 +144,7 @@ class TrainStep:
             if parameter.requires_grad and name in unfinished["gradients"]:
                 parameter.grad = torch.empty_like(parameter).copy_(unfinished["gradients"][name])
 
-    def _losses(self, batch: Batch, progress: Progress) -> dict[str, Tensor]:
+    def losses(self, batch: Batch, progress: Progress) -> dict[str, Tensor]:
         try:
             return self.forward(batch.inputs, batch.targets, progress)
         except RuntimeError as error:
@@ -155,7 +155,7 @@ class TrainStep:
                 "Set dist_params.find_unused_parameters=True."
             ) from None
 
-    def _update(self, optimizer: torch.optim.Optimizer) -> None:
+    def update(self, optimizer: torch.optim.Optimizer) -> None:
         self.scaler.unscale_(optimizer)
         gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
         norm = nn.utils.get_total_norm(gradients, self.grad_clip.norm_type if self.grad_clip else 2)

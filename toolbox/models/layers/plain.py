@@ -1,5 +1,6 @@
 """The shorter ways of `unit.py`, for convolutions outside a unit: a head's, or those of another library's network."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -43,6 +44,15 @@ def with_norm(conv: Any) -> nn.Sequential:
     """A `Conv` without a bias, then BatchNorm and ReLU."""
     conv.follows = (Absorbed(conv.out_channels, eps=1e-3, momentum=0.05),)
     return nn.Sequential(conv, *conv.follows, nn.ReLU(inplace=True))
+
+
+def tower(width: int, depth: int, normalised: bool) -> nn.Sequential:
+    """3 x 3 convolutions for all levels to share, each with a ReLU, and if `normalised` with GroupNorm."""
+    layers: list[nn.Module] = []
+    for _ in range(depth):
+        norm = [nn.GroupNorm(math.gcd(width, 32), width)] if normalised else []
+        layers += [initialised(Conv(width, width, 3), 0.01), *norm, nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers)
 
 
 def shorten(network: nn.Module) -> None:

@@ -11,7 +11,7 @@ from toolbox.models.anchored import Anchors, BoxCoder, Matcher
 from toolbox.models.anchored.anchors import place
 from toolbox.models.class_rows import carried_rows
 from toolbox.models.grid import Grid, flatten, pick
-from toolbox.models.layers.plain import Conv, initialised
+from toolbox.models.layers.plain import Conv, initialised, tower
 from toolbox.models.weighting import balanced
 from toolbox.registry import MODELS, Count, NonNegative, Probability
 from toolbox.structures.batch import Progress, Targets
@@ -48,15 +48,7 @@ class RetinaHead(nn.Module):
         width, self.strides, self.per_cell = in_channels[0], tuple(strides), anchors.per_cell
         self.matcher, self.coder, self.alpha, self.gamma = matcher, BoxCoder(), alpha, gamma
         self.box_weight, self.smoothing, self.class_balance = box_weight, smoothing, class_balance
-
-        def tower() -> nn.Sequential:
-            layers: list[nn.Module] = []
-            for _ in range(depth):
-                norm = [nn.GroupNorm(math.gcd(width, 32), width)] if normalised else []
-                layers += [initialised(Conv(width, width, 3), 0.01), *norm, nn.ReLU(inplace=True)]
-            return nn.Sequential(*layers)
-
-        self.class_tower, self.box_tower = tower(), tower()
+        self.class_tower, self.box_tower = (tower(width, depth, normalised) for _ in range(2))
         self.class_output = initialised(Conv(width, self.per_cell * num_classes, 3), 0.01, -math.log(99))
         self.box_output = initialised(Conv(width, self.per_cell * 4, 3), 0.01)
         self.shapes: Tensor

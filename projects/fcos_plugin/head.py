@@ -1,0 +1,78 @@
+"""Each cell predicts its class, its distances to the four sides of its object, and how central it is."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+from torchvision.ops import generalized_box_iou_loss, sigmoid_focal_loss
+
+from toolbox.models.grid import Grid, flatten, pick
+from toolbox.models.layers.plain import Conv, initialised, tower
+from toolbox.models.weighting import balanced, unknown_background
+from toolbox.registry import MODELS, Count, NonNegative, Probability
+from toolbox.structures.batch import Progress, Targets
+
+from .assigner import Assigner, centreness, centres
+
+_MOST_LOG_DISTANCE = 8
+
+
+@MODELS.register_module()
+class FCOSHead(nn.Module):
+    """Two towers of `depth` convolutions, which all levels share."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        in_channels: Sequence[int],
+        strides: Sequence[int],
+        depth: Count = 4,
+        assigner: Assigner = Assigner(),
+        alpha: Probability = 0.25,
+        gamma: NonNegative = 2,
+        class_balance: Probability = 0,
+    ) -> None:
+        super().__init__()
+        if len(set(in_channels)) > 1:
+            raise ValueError("FCOSHead needs levels of one width. Use the neck FPN.")
+        width, self.strides, self.assigner = in_channels[0], tuple(strides), assigner
+        self.alpha, self.gamma, self.class_balance = alpha, gamma, class_balance
+        self.class_tower, self.box_tower = (tower(width, depth, normalised=True) for _ in range(2))
+        self.class_output = initialised(Conv(width, num_classes, 3), 0.01, -math.log(99))
+        self.box_output = initialised(Conv(width, 5, 3), 0.01)
+        self.scales = nn.Parameter(torch.ones(len(strides)))
+
+    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
+        """For each level (B, 5 + C, H, W): the logarithms of four distances in strides, centreness, and the classes."""
+        return [
+            torch.cat([self.box_output(self.box_tower(x)), self.class_output(self.class_tower(x))], 1) for x in features
+        ]
+
+    def loss(self, raw: list[Tensor], targets: Targets, progress: Progress) -> dict[str, Tensor]:
+        grid, boxes, central, logits = self._by_cell(raw)
+        objects, positive = self.assigner(grid, targets)
+        labels, wanted, weights = targets.labels.gather(1, objects), pick(targets.boxes, objects), positive.float()
+        quality, count = centreness(centres(grid), wanted) * weights, weights.sum().clamp(min=1)
+        is_class = torch.zeros_like(logits).scatter(2, labels[..., None], weights[..., None])
+        background = ~positive & ~unknown_background(grid, targets, logits[:, :, None])[..., 0]
+        shares = balanced(weights, labels, logits.shape[2], self.class_balance) + background
+        focal = sigmoid_focal_loss(logits, is_class, self.alpha, self.gamma).sum(dim=2)
+        return {
+            "loss_cls": (focal * shares).sum() / count,
+            "loss_box": (generalized_box_iou_loss(boxes, wanted) * quality).sum() / quality.sum().clamp(min=1e-6),
+            "loss_centre": binary_cross_entropy_with_logits(central, quality, weights, reduction="sum") / count,
+        }
+
+    def decode(self, raw: list[Tensor]) -> tuple[Tensor, Tensor]:
+        _, boxes, central, logits = self._by_cell(raw)
+        return boxes, (logits.sigmoid() * central.sigmoid()[..., None]).sqrt()
+
+    def _by_cell(self, raw: list[Tensor]) -> tuple[Grid, Tensor, Tensor, Tensor]:
+        """The grid; xyxy boxes (B, A, 4); and the logits of centreness (B, A) and of the classes (B, A, C)."""
+        grid, values = Grid.of(raw, self.strides), flatten(raw)
+        logs = (values[..., :4] * grid.per_cell(self.scales[:, None])).clamp(max=_MOST_LOG_DISTANCE)
+        distances, points = logs.exp() * grid.strides, centres(grid)
+        boxes = torch.cat([points - distances[..., :2], points + distances[..., 2:]], dim=2)
+        return grid, boxes, values[..., 4], values[..., 5:]
