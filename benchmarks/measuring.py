@@ -21,6 +21,12 @@ from toolbox.hardware import choose_device, choose_precision
 ROOT = Path(__file__).resolve().parents[1]
 DATA = (ROOT / os.environ.get("DETBOX_TEST_DATA", "../shared/data")).resolve()
 NANO_WEIGHTS = DATA / "weights/yolox_nano.pth"
+_WATCH = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def hardware() -> str:
@@ -67,20 +73,26 @@ class Run:
         return f"{scores}{self.rows[-1]['epoch']:.3g} epochs, {cost}"
 
 
+def timed(folder: Path, *arguments: object) -> tuple[float, float]:
+    """The seconds and the peak bytes of a `detbox` command, run in `folder` and with its caches there."""
+    command, variables = [sys.executable, "-m", "toolbox", *map(str, arguments)], {"DETBOX_CACHE": f"{folder}/cache"}
+    # A child's peak starts as its parent's size, so a small process stands between.
+    done = subprocess.run(
+        [sys.executable, "-c", _WATCH, *command], cwd=folder, env=os.environ | variables, stdout=subprocess.PIPE
+    )
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed")
+    seconds, peak = map(float, done.stdout.split())
+    return seconds, peak * (1 if sys.platform == "darwin" else 1024)
+
+
 def run_command(*arguments: object, keep: Path | None = None) -> Run:
     """A `detbox` command that trains, in an empty folder and with nothing cached. The run then moves to `keep`."""
     with tempfile.TemporaryDirectory() as folder:
-        command, began = [sys.executable, "-m", "toolbox", *map(str, arguments)], time.perf_counter()
-        variables = os.environ | {"DETBOX_CACHE": f"{folder}/cache"}
-        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        if status:
-            sys.exit(f"{' '.join(command)} failed")
+        seconds, peak = timed(Path(folder), *arguments)
         (work_dir,) = Path(folder).glob("work_dirs/*")
         lines = csv.DictReader((work_dir / "results.csv").read_text().splitlines())
         rows = [{key: float(value) for key, value in row.items() if value} for row in lines]
-        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         metrics = json.loads(file.read_text()) if (file := work_dir / "metrics.json").exists() else {}
         if keep:
             shutil.move(work_dir, keep)

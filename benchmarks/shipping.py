@@ -1,15 +1,14 @@
 """What exports and test-time augmentation do to mAP, and whether memory stays flat. Name cases to run only those."""
 
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import cv2
-from measuring import DATA, NANO_WEIGHTS, hardware
+from measuring import DATA, NANO_WEIGHTS, hardware, timed
 
 import toolbox
+from toolbox.checkpoint import load_checkpoint
 from toolbox.data.shapes import draw_data_set
 
 COCO = DATA / "coco_50"
@@ -19,8 +18,8 @@ MODELS = {
 }
 
 
-def score(config: str, weights: Path, folder: Path, tta: bool = False) -> float:
-    options = {"report": None, "log_level": "ERROR", "precision": "fp32"}
+def score(config: str, weights: Path, folder: Path, tta: bool = False, **more: object) -> float:
+    options = {"report": None, "log_level": "ERROR", "precision": "fp32"} | more
     return toolbox.evaluate(config, weights, COCO, tta=tta, work_dir=folder / "test", cfg_options=options)["mAP"]
 
 
@@ -32,7 +31,8 @@ def tta(folder: Path) -> None:
 
 def exports(folder: Path) -> None:
     for config, weights in MODELS.items():
-        print(f"{weights.name} in PyTorch: mAP {score(config, weights, folder):.4f}", flush=True)
+        own = load_checkpoint(weights).test_cfg | {"score_thr": 0.001}  # an export keeps its checkpoint's NMS
+        print(f"{weights.name} in PyTorch: mAP {score(config, weights, folder, test_cfg=own):.4f}", flush=True)
         for name in ("fp32.onnx", "fp32.xml", "int8.onnx", "int8.xml"):
             file = toolbox.export(weights, out=folder / name, data=COCO, int8="int8" in name)
             print(f"  {name}: mAP {score(config, file, folder):.4f}", flush=True)
@@ -55,9 +55,8 @@ def memory(folder: Path) -> None:
             video.write(pixels)
         video.release()
         for kind, source in (("images", images), ("video frames", folder / f"{count}.mp4")):
-            command = [sys.executable, "-m", "toolbox", "predict", run.checkpoint, source]
-            _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
-            print(f"{count} {kind}: peak {usage.ru_maxrss / 1e3:.0f} MB{', but it failed' * bool(status)}", flush=True)
+            peak = timed(folder, "predict", run.checkpoint, source)[1]
+            print(f"{count} {kind}: peak {peak / 1e6:.0f} MB", flush=True)
 
 
 CASES = {"tta": tta, "exports": exports, "memory": memory}

@@ -1,9 +1,10 @@
 """The memory of a run's whole process tree, over very many records. A benchmark has more of them."""
 
 import json
+import re
 from multiprocessing import active_children
+from pathlib import Path
 
-import psutil
 import torch
 
 import toolbox
@@ -24,15 +25,16 @@ class Trivial(torch.nn.Module):
         return {"loss_any": raw.square().mean() / 1e4}
 
 
-def memory_by_epoch(folder, records, epochs):
+def memory_by_epoch(folder, records, epochs, field="Pss"):
     """The proportional set size of the run and its four workers, in bytes, after each epoch."""
 
     class Weigh(Hook):
         def after_train_iter(self, runner, batch_idx, **_):
             # Not at the very end, where the last epoch's workers have nothing left to fetch.
             if batch_idx == runner.epoch_length - 20:
-                family = [psutil.Process(), *(psutil.Process(worker.pid) for worker in active_children())]
-                sizes.append(sum(process.memory_full_info().pss for process in family))
+                family = ["self", *(worker.pid for worker in active_children())]
+                text = "".join(Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in family)
+                sizes.append(1024 * sum(map(int, re.findall(rf"^{field}: +(\d+)", text, re.MULTILINE))))
 
     (folder / "train").mkdir(parents=True)
     for number in range(records):

@@ -5,7 +5,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from tests.support import ROOT
+from tests.support import DEMO, ROOT, train
 
 
 def test_the_wheel_is_pure_python_and_trains_outside_the_checkout(shapes, tmp_path):
@@ -32,8 +32,10 @@ def _all_but_the_package(folder, names):
     return set(names) - wanted if Path(folder) == ROOT else {"__pycache__"}
 
 
-def test_help_and_printing_a_shipped_config_do_not_import_torch():
-    script = (
-        "import sys, toolbox.cli as c; c.main(['print-config', 'configs/yolox_voc.py']); print('torch' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("False\n")
+def test_commands_that_need_no_model_do_not_import_torch(shapes):
+    run, given = train(shapes, {"runner.max_epochs": 1, "report": {}}), [DEMO, "--data", str(shapes)]
+    commands = [["print-config", "configs/yolox_voc.py"], ["browse-data", *given], ["compare", str(run.work_dir)]]
+    commands += [["test", *given, "--detections", str(run.work_dir / "detections.json")]]
+    script = "import sys, toolbox.apis.downloading, toolbox.cli as c; "
+    script += f"print(list(map(c.main, {commands})), 'torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("[0, 0, 0, 0] False\n")

@@ -1,5 +1,6 @@
 """Train, evaluate and ship object detectors."""
 
+import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -26,4 +27,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'toolbox' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    was_collecting = gc.isenabled()
+    gc.disable()  # torch's import leaves no garbage, and looking for it again and again takes a tenth of the time
+    try:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    finally:
+        if was_collecting:
+            gc.enable()

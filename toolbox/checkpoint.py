@@ -1,10 +1,8 @@
 """The checkpoint format: tensors and plain values only, so that opening one runs no code of its author's."""
 
 import hashlib
-import http.client
 import io
 import urllib.parse
-import urllib.request
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +12,7 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from toolbox.console import log, track
+from toolbox.downloads import downloading
 from toolbox.errors import UserError
 from toolbox.files import cache_dir, replacing
 from toolbox.registry import IMPORTERS
@@ -147,16 +145,11 @@ def fetch(name: str | Path) -> Path:
 
 
 def _download(url: str, path: Path) -> None:
-    log.info(f"Downloading {url}")
     try:
-        with urllib.request.urlopen(url, timeout=20) as response, replacing(path) as temporary:
-            size = int(response.headers.get("Content-Length", 0))
-            with temporary.open("wb") as file:
-                for block in track(iter(lambda: response.read(2**20), b""), "MB", -(-size // 2**20)):
-                    file.write(block)
-            # A login page or a cut connection must not stay in the cache as if it were the weights.
+        # A login page or a cut connection must not stay in the cache as if it were the weights.
+        with downloading(url, path) as temporary:
             load_checkpoint(temporary)
-    except (OSError, http.client.HTTPException, UserError) as error:
+    except (OSError, UserError) as error:
         reason = "the answer is not a whole checkpoint" if isinstance(error, UserError) else error
         raise UserError(
             f"Cannot download {url}: {reason}. Fetch the file on a machine with a network and pass its path "

@@ -99,8 +99,8 @@ def test_the_anchored_detectors_export_for_any_shape(config, flags, shapes):
 
 def test_int8_reports_its_cost_is_smaller_and_reports_to_nobody(shared, logged):
     file = toolbox.export(shared / "weights/yolov5n.pt", out="small.xml", int8=True, data=shared / "coco_50")
-    (cost,) = (float(line.split()[2]) for line in logged if line.startswith("INT8 costs"))
-    assert cost < 0.02
+    (change,) = (float(line.split()[4]) for line in logged if line.startswith("INT8 changes"))
+    assert change > -0.02
     assert file.with_suffix(".bin").stat().st_size < 3e6
     assert sys.modules["openvino_telemetry"] is None
     file.with_suffix(".bin").unlink()

@@ -179,8 +179,8 @@ def test_the_slurm_script_starts_one_launcher_on_each_machine(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs the proportional set size")
 def test_memory_stays_flat_with_four_workers(tmp_path):
-    """Pitfall 33. In a process of its own, which shares no pages with other tests."""
-    code = "import pathlib, tests.growing as g; print(*g.memory_by_epoch(pathlib.Path('data'), 3000, 4))"
+    """Pitfall 33. Without the libraries' pages, whose share moves as other tests start and end."""
+    code = "import pathlib, tests.growing as g; print(*g.memory_by_epoch(pathlib.Path('data'), 3000, 4, 'Pss_Anon'))"
     said = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(ROOT)})
     _, second, _, last = map(int, said.splitlines()[-1].split())
     assert last < 1.02 * second

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolbox.checkpoint import load_checkpoint
 from toolbox.config import Config
 from toolbox.config.tree import flattened, merge
 from toolbox.console import log, table
+from toolbox.engine.records import read_meta
 from toolbox.engine.work_dir import ROOT, WorkDir
 from toolbox.errors import FileError, UserError
 from toolbox.evaluation.scoring import figure
@@ -78,7 +78,9 @@ def _read(folder: WorkDir) -> _Run:
         raise UserError(
             f"{folder.path} holds no run with a checkpoint. Give the work directories of runs that have one."
         )
-    meta, history = load_checkpoint(file).meta, _history(folder.path / "results.csv")
+    if not (meta := read_meta(file)):
+        raise FileError(file, "it is damaged, or training did not write it. Copy it again")
+    history = _history(folder.path / "results.csv")
     scores = {key: (meta["metrics"] or {}).get(key) for key in _SCORES}
     best = next((row["epoch"] for row in history if row.get("iter") == meta["epoch"]), meta["epoch"])
     scores |= {"best epoch": f"{best:g}", "epochs": f"{history[-1]['epoch']:g}"}

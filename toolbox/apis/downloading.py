@@ -1,18 +1,21 @@
 """Fetching PASCAL VOC and COCO to where the published recipes look for them."""
 
-import http.client
+import hashlib
+import shutil
 from pathlib import Path
 
-from torchvision.datasets.utils import download_and_extract_archive
-from torchvision.datasets.voc import DATASET_YEAR_DICT
-
-from toolbox.console import log
+from toolbox.console import log, track
+from toolbox.downloads import downloading
 from toolbox.errors import UserError
 from toolbox.files import make_dir
 
-_COCO = "http://images.cocodataset.org"
+_VOC, _COCO = "https://thor.robots.ox.ac.uk/pascal/VOC", "http://images.cocodataset.org"
 ARCHIVES = {
-    "voc": {DATASET_YEAR_DICT[year]["url"]: DATASET_YEAR_DICT[year]["md5"] for year in ("2007", "2007-test", "2012")},
+    "voc": {
+        f"{_VOC}/voc2007/VOCtrainval_06-Nov-2007.tar": "c52e279531787c972589f7e41ab4ae64",
+        f"{_VOC}/voc2007/VOCtest_06-Nov-2007.tar": "b6e924de25625d8de591ea690078ad9f",
+        f"{_VOC}/voc2012/VOCtrainval_11-May-2012.tar": "6cd6e144f989b92b3379bac3b3de84fd",
+    },
     "coco": {
         f"{_COCO}/annotations/annotations_trainval2017.zip": "f4bbac642086de4f52a3fdda2de5fa2c",
         f"{_COCO}/zips/val2017.zip": "442b8da7639aecaf257c1dceb8ba8c80",
@@ -32,15 +35,26 @@ def download_data(name: str, out_dir: str = "data", mirror: str | None = None) -
         # Unpacking again would undo any change that has been made to the data since.
         if (done := downloads / f"{file}.unpacked").exists() and root.exists():
             continue
-        log.info(f"Fetching and unpacking {url}")
         try:
-            download_and_extract_archive(url, downloads, root.parent if name == "voc" else root, file, md5)
-        except (OSError, ValueError, RuntimeError, http.client.HTTPException) as error:
-            reason = "its checksum is wrong" if isinstance(error, RuntimeError) else error
+            if not ((archive := downloads / file).exists() and _md5(archive) == md5):
+                with downloading(url, archive) as temporary:
+                    if _md5(temporary) != md5:
+                        raise OSError("its checksum is wrong")
+            log.info(f"Unpacking {archive}")
+            shutil.unpack_archive(archive, root.parent if name == "voc" else root)
+        except OSError as error:
             raise UserError(
-                f"Cannot fetch {url}: {reason}. Run this again, name another server with --mirror, or put {file} "
+                f"Cannot fetch {url}: {error}. Run this again, name another server with --mirror, or put {file} "
                 f"in {downloads} yourself."
             ) from None
         done.touch()
     log.info(f"{name} is in {root}. The archives in {downloads} can be deleted.")
     return root
+
+
+def _md5(path: Path) -> str:
+    digest = hashlib.md5()
+    with path.open("rb") as file:
+        for block in track(iter(lambda: file.read(2**20), b""), "Checking, MB", path.stat().st_size // 2**20):
+            digest.update(block)
+    return digest.hexdigest()

@@ -164,7 +164,7 @@ def _report_cost(checkpoint: str | Path, draft: Path, val: Index | None, saved: 
         found = {image: own[:].relabelled(table) for image, own in enumerate(track(stream, "Scoring", len(val)))}
         scores.append(Scorer(val, ["coco"], None, "hotcoco").score(found).summary["mAP"] or 0)
     before, after = scores
-    cost = f"INT8 costs {before - after:.4f} of mAP on {len(val)} images: {after:.4f}, where PyTorch has {before:.4f}."
+    cost = f"INT8 changes mAP by {after - before:+.4f} on {len(val)} images, from PyTorch's {before:.4f}."
     if before - after > max(_USUAL_COST, _WORST_SHARE * before):
         raise DetboxError(f"{cost} The file was not written. Export without --int8.")
     log.warning(f"{cost} That is more than usual.") if before - after > _USUAL_COST else log.info(cost)

@@ -1,5 +1,7 @@
 """The `detbox` command."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -11,6 +13,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code: 2 for a user's mistake, 1 for another failure."""
     arguments = sys.argv[1:] if arguments is None else arguments
     options = parse(arguments)
+    atexit.register(gc.freeze)  # or Python would spend a second on freeing what torch imported
     try:
         options.pop("run")(**options)
     except DetboxError as error:

@@ -197,16 +197,15 @@ def _test(cfg_options: list[str], **options: Any) -> None:
 
 def _predict(source: list[str], out_dir: str | None, pictures: bool, labels: str | None, **options: Any) -> None:
     """Find objects in images, videos or a camera's frames."""
+    predictor = toolbox.Predictor(**options)
     from toolbox.apis.prediction import predict_files
 
-    predict_files(toolbox.Predictor(**options), source, out_dir, pictures, labels)
+    predict_files(predictor, source, out_dir, pictures, labels)
 
 
 def _export(**options: Any) -> None:
     """Write a model for another runtime."""
-    from toolbox.apis.exporting import export
-
-    export(**options)
+    toolbox.export(**options)
 
 
 def _tune(cfg_options: list[str], **options: Any) -> None:

@@ -1,5 +1,6 @@
 """Turning samples into batches, in this process or in workers, and bringing them to the device."""
 
+import gc
 import os
 import signal
 import threading
@@ -126,6 +127,7 @@ class _Batches(Dataset[Batch | UserError]):
 def _start_worker(_: int) -> None:
     """A terminal or a scheduler signals every process, but the run still needs its workers to finish the step."""
     _use_one_thread()
+    gc.freeze()  # a collection would write to every inherited object, and so copy its page
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(signal, "sigwaitinfo"):
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])

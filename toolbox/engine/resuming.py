@@ -1,14 +1,14 @@
 """Finding the checkpoint that a run continues from, and checking that it is the same experiment."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from toolbox.checkpoint import Checkpoint, fetch, load_checkpoint
 from toolbox.config import Config
 from toolbox.config.tree import LENGTH_KEYS, differences, merge
 from toolbox.console import log
-from toolbox.engine.work_dir import ROOT, Place, WorkDir, place_in
+from toolbox.engine.work_dir import ROOT, Place, WorkDir, place_in, place_of
 from toolbox.errors import UserError, listing
 from toolbox.files import claim_numbered, copy_whole, make_dir
 from toolbox.structures.index import Index
@@ -43,11 +43,21 @@ class Start:
         if self.file is None:
             return folder
         if self.keeps_scores and not folder.best.exists() and (origin := WorkDir.owning(self.file)):
-            folder.inherit_best(origin, place[0])
+            _inherit_best(folder, origin, place[0])
         if not folder.last.exists():  # so that --auto-resume works even before the next epoch ends
             make_dir(folder.weights)
             copy_whole(self.file, folder.last)
         return folder
+
+
+def _inherit_best(folder: WorkDir, origin: WorkDir, epoch: int) -> None:
+    """Make best.pt from the best checkpoint that `origin` still has of the epochs up to `epoch`."""
+    files = [origin.best, *map(origin.epoch, origin.epochs())]
+    earlier = (load_checkpoint(file) for file in files if file.exists() and place_of(file)[0] <= epoch)
+    scored = (checkpoint for checkpoint in earlier if checkpoint.meta["metrics"])
+    if best := max(scored, key=lambda item: item.meta["metrics"][item.meta["best_key"]], default=None):
+        folder.publish(replace(best, training=None))
+        log.info(f"best.pt starts as epoch {best.meta['epoch']}, the best of the checkpoints that were kept.")
 
 
 def find_start(cfg: Config) -> Start:

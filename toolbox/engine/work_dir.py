@@ -1,19 +1,20 @@
 """A run's folder: what is in it, and the rules that keep one run from overwriting another."""
 
 import re
-import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from toolbox.checkpoint import Checkpoint, load_checkpoint
 from toolbox.console import log
+from toolbox.engine.records import read_meta
 from toolbox.errors import UserError
 from toolbox.files import claim_numbered, make_dir, write_json
+
+if TYPE_CHECKING:
+    from toolbox.checkpoint import Checkpoint
 
 ROOT = Path("work_dirs")
 Place = tuple[int, int]
@@ -110,7 +111,7 @@ class WorkDir:
         """The checkpoint to go on from: the newest that is whole."""
         files = [file for file in (self.last, self.previous, *map(self.epoch, self.epochs()[::-1])) if file.exists()]
         for file in files:
-            if _is_whole(file):
+            if read_meta(file):
                 if file != files[0]:
                     log.warning(f"{files[0]} is damaged, so the run goes on from {file.name}, the save before it.")
                 return file
@@ -121,9 +122,9 @@ class WorkDir:
     def rewind(self, place: Place, keeps_best: bool) -> None:
         """Set aside, never delete, what the run wrote after `place`, and its best unless that still counts."""
         later = [self.epoch(number) for number in self.epochs() if number > place[0]]
-        later += [file for file in (self.last, self.previous) if file.exists() and _place_of(file) > place]
+        later += [file for file in (self.last, self.previous) if file.exists() and place_of(file) > place]
         later += [self.path / "results.csv"] * (self.last in later)
-        if self.best.exists() and (not keeps_best or _place_of(self.best) > place):
+        if self.best.exists() and (not keeps_best or place_of(self.best) > place):
             later += [self.best, self.metrics]
         if later:
             folder = claim_numbered(self.path / "superseded")
@@ -131,41 +132,20 @@ class WorkDir:
                 file.rename(folder / file.name)
             log.info(f"What the resumed run would replace has been moved to {folder}")
 
-    def save_last(self, checkpoint: Checkpoint) -> None:
+    def save_last(self, checkpoint: "Checkpoint") -> None:
         make_dir(self.weights)
         checkpoint.save(self.last, self.previous)
 
-    def inherit_best(self, origin: "WorkDir", epoch: int) -> None:
-        """Make best.pt from the best checkpoint that `origin` still has of the epochs up to `epoch`."""
-        files = [origin.best, *map(origin.epoch, origin.epochs())]
-        earlier = (load_checkpoint(file) for file in files if file.exists() and _place_of(file)[0] <= epoch)
-        scored = (checkpoint for checkpoint in earlier if checkpoint.meta["metrics"])
-        if best := max(scored, key=lambda item: item.meta["metrics"][item.meta["best_key"]], default=None):
-            self.publish(replace(best, training=None))
-            log.info(f"best.pt starts as epoch {best.meta['epoch']}, the best of the checkpoints that were kept.")
-
-    def publish(self, best: Checkpoint) -> None:
+    def publish(self, best: "Checkpoint") -> None:
         make_dir(self.weights)
         best.save(self.best)
         write_json(self.metrics, best.meta["metrics"], indent=2)
-
-
-def _is_whole(path: Path) -> bool:
-    """torch does not check the sums that its files carry."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return archive.testzip() is None
-    except (OSError, ValueError, EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile):
-        return False
 
 
 def place_in(meta: Mapping[str, Any]) -> Place:
     return meta["epoch"], meta.get("position", 0)
 
 
-def _place_of(path: Path) -> Place:
+def place_of(path: Path) -> Place:
     """A damaged file counts as later than any other, so it is set aside and never relied on."""
-    with suppress(UserError):
-        if _is_whole(path):
-            return place_in(load_checkpoint(path).meta)
-    return 2**62, 0
+    return place_in(meta) if (meta := read_meta(path)) else (2**62, 0)

@@ -18,6 +18,13 @@ _MATCHED_VALUES = 8
 """Velocity takes no part in matching."""
 
 
+def mean_count(count: Tensor, is_training: bool) -> Tensor:
+    """A loss's divisor, with which the ranks' mean gradient is that of their joined batch. Only training joins them."""
+    if is_training:
+        dist.all_reduce(count, "mean")
+    return count.clamp(min=1)
+
+
 @dataclass(frozen=True)
 class SetLoss:
     class_weight: NonNegative = 2
@@ -27,20 +34,17 @@ class SetLoss:
     gamma: NonNegative = 2
 
     def __call__(self, logits: Tensor, codes: Tensor, targets: Targets, is_training: bool) -> dict[str, Tensor]:
-        """logits: (L, B, Q, C), codes: (L, B, Q, 10). Only training needs every rank to take part."""
+        """logits: (L, B, Q, C), codes: (L, B, Q, 10)."""
         wanted, (layers, _, count, classes) = encode(targets.boxes), logits.shape
         queries = self.match(logits, codes, wanted, targets)
         matched, queries = queries >= 0, queries.clamp(min=0)
-        objects = matched.sum() / layers
-        if is_training:
-            dist.all_reduce(objects, "mean")
         places = queries * classes + targets.labels
         is_object = logits.new_zeros(*queries.shape[:2], count * classes).scatter_add(2, places, matched.float())
         focal = sigmoid_focal_loss(logits.flatten(2), is_object, self.alpha, self.gamma, "sum")
         own = codes.gather(2, queries[..., None].expand(-1, -1, -1, codes.shape[3]))
         distances = (own - wanted.nan_to_num()).abs() * (matched[..., None] & wanted.isfinite())
         l1 = distances[..., :_MATCHED_VALUES].sum() + self.velocity_weight * distances[..., _MATCHED_VALUES:].sum()
-        divisor = objects.clamp(min=1)
+        divisor = mean_count(matched.sum() / layers, is_training)
         return {"loss_cls": self.class_weight * focal / divisor, "loss_box": self.box_weight * l1 / divisor}
 
     @torch.compiler.disable

@@ -16,6 +16,7 @@ from toolbox.registry import MODELS, NonNegative
 from toolbox.structures.batch import Targets
 
 from .attention import normed_layers
+from .loss import mean_count
 from .views import View, cell_centres
 
 _OFF_PEAK = 0.3
@@ -108,7 +109,7 @@ class CentreProposals(nn.Module):
             gaps = values[..., -7:] - torch.stack([x - u - 0.5, y - v - 0.5, places[..., 2], *waves], dim=3)
             gaps = torch.cat([gaps[..., :3].abs(), gaps[..., 3:].square()], dim=3)
             sums = sums + weight * (gaps * counted[..., None]).sum(dim=(0, 1, 2))
-        scale = self.weight / counted.sum().clamp(min=1)
+        scale = self.weight / mean_count(counted.sum(), self.training)
         return {
             "loss_heat": scale * (objects.sum() + background.sum()),
             "loss_place": scale * sums[:3].sum() / 2,
