@@ -95,7 +95,7 @@ def disk(folder: Path) -> None:
     data, small = draw_data_set(folder / "data", train=8, val=5), folder / "small"
     finish(start(data, folder / "whole"))
     small.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=9m", "none", small], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=20m", "none", small], check=True)
     try:
         print(finish(start(data, small / "run"), 1).splitlines()[-1])
         subprocess.run(["mount", "-o", "remount,size=99m", small], check=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -18,7 +18,8 @@ from toolbox.data.catalog.roles import Roles
 from toolbox.data.catalog.source import Split, open_source
 from toolbox.data.dataset import DataSet
 from toolbox.data.framing import Framing
-from toolbox.data.pipeline import Pipeline, PipelineSpec
+from toolbox.data.image_settings import Role, Side, Sides, TrainRole, framing_of
+from toolbox.data.pipeline import Pipeline
 from toolbox.data.sampler import TrainSampler, evaluation_batches
 from toolbox.data.samples import Samples
 from toolbox.data.sizing import Multiscale, Progressive, Shapes, Sizing
@@ -38,42 +39,6 @@ if TYPE_CHECKING:
     from toolbox.data.loader import Loader
 
 VAL_FRACTION = 0.2
-Side = Annotated[int, msgspec.Meta(gt=0, le=16384)]
-
-
-@dataclass(frozen=True)
-class Sides:
-    """A `width` and a `height`; or the `short` side, and the most that the `long` one may be."""
-
-    width: Side | None = None
-    height: Side | None = None
-    short: Side | None = None
-    long: Side | None = None
-
-    def __post_init__(self) -> None:
-        if {key for key, side in vars(self).items() if side} not in ({"width", "height"}, {"short", "long"}):
-            raise ValueError("Give either width and height, or short and long.")
-        if (self.short or 0) > (self.long or 0):
-            raise ValueError("short must not exceed long.")
-
-
-@dataclass(frozen=True)
-class Role:
-    """`data.val` and `data.test`."""
-
-    split: str | int | tuple[str | int, ...] | None = None
-    """One split or several. By default it follows from the names of the data set's splits."""
-    pipeline: PipelineSpec = None
-    """By default a letterbox; `data.test` follows `data.val`."""
-
-
-@dataclass(frozen=True)
-class TrainRole(Role):
-    """`data.train`."""
-
-    crowd: Literal["ignore", "drop"] = "ignore"
-    difficult: Literal["ignore", "learn"] = "ignore"
-    empty: Literal["keep", "drop"] = "keep"
 
 
 @DATASETS.register_module()
@@ -115,8 +80,8 @@ class ImageData(DataSet):
             raise UserError("This config names no data set. Give yours with --data PATH.")
         if intensity_range and intensity_range[0] >= intensity_range[1]:
             raise ValueError("intensity_range must be [darkest, brightest].")
-        self.training = _framing(input_size, size_divisor, "input_size")
-        tested = _framing(test_size, size_divisor, "test_size") if test_size else self.training
+        self.training = framing_of(input_size, size_divisor, "input_size")
+        tested = framing_of(test_size, size_divisor, "test_size") if test_size else self.training
         self.framing = replace(tested, rect=tested.turns or rect in (True, "val"), margin=rect_margin)
         self.input_size, self.test_size = self.training.size, tested.size
         sizes = (
@@ -338,13 +303,3 @@ class ImageData(DataSet):
 
 def _as_list(value: Any) -> list[str]:
     return [] if value is None else [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]
-
-
-def _framing(size: int | Sides, divisor: int, key: str) -> Framing:
-    if isinstance(size, Sides) and size.short and size.long:
-        return Framing(Size(size.long, size.short), True, divisor, turns=True)
-    asked = Size(size, size) if isinstance(size, int) else Size(size.width or 0, size.height or 0)
-    used = Size(*(-(-side // divisor) * divisor for side in asked))
-    if used != asked:
-        log.warning(f"data.{key} {asked} is rounded up to {used}, a multiple of data.size_divisor ({divisor}).")
-    return Framing(used, False, divisor)

@@ -8,7 +8,7 @@ import torch
 from toolbox.engine.heartbeat import LOST
 from toolbox.engine.runner import EpochBasedRunner
 
-_GO_ON = "The last checkpoint is intact, and the run goes on from it with --auto-resume."
+_GO_ON = "With --auto-resume the run goes on from its last checkpoint, if it has one."
 
 
 def explained(error: Exception, runner: EpochBasedRunner) -> str | None:

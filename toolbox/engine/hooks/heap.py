@@ -1,6 +1,7 @@
-"""Keeping freed memory for the next step, when training on a CPU under glibc."""
+"""Keeping freed memory for the next step, and the pages that loader workers inherit shared."""
 
 import ctypes
+import gc
 import platform
 from typing import Any
 
@@ -19,6 +20,7 @@ class HeapHook(Hook):
         self.pixels = 0
 
     def before_run(self, runner: Runner) -> None:
+        gc.freeze()  # as each worker does
         if runner.process.device == "cpu" and platform.libc_ver()[0] == "glibc":
             self.libc = ctypes.CDLL(None)
             self.libc.mallopt(_MMAP_MAX, 0)
@@ -31,6 +33,7 @@ class HeapHook(Hook):
             self.libc.malloc_trim(0)
 
     def close(self, runner: Runner) -> None:
+        gc.unfreeze()
         if self.libc:
             self.libc.mallopt(_MMAP_MAX, _DEFAULT_MMAP_MAX)
             self.libc.mallopt(_TRIM_THRESHOLD, 2**26)
