@@ -17,7 +17,7 @@ from toolbox.engine.work_dir import WorkDir
 def start(data, folder, *options, processes=1, prefix=(), **keywords):
     arguments = ["train", "configs/demo.py", "--data", data, "--work-dir", folder, "--device", "cpu", "--auto-resume"]
     arguments += ["--gpus", processes, "--cfg-options", "data.input_size=64", "data.samples_per_gpu=2"]
-    arguments += ["precision=fp32", "report=None", "log_config.interval=1", *options]
+    arguments += ["precision=fp32", "report=None", "log_config.interval=2", *options]
     command = [*prefix, sys.executable, "-u", "-m", "toolbox", *map(str, arguments)]
     return psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **keywords)
 

@@ -27,10 +27,13 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'toolbox' has no attribute {name!r}")
+    from toolbox.console import working
+
     was_collecting = gc.isenabled()
     gc.disable()  # torch's import leaves no garbage, and looking for it again and again takes a tenth of the time
     try:
-        return getattr(importlib.import_module(_HOMES[name]), name)
+        with working("Starting"):
+            return globals().setdefault(name, getattr(importlib.import_module(_HOMES[name]), name))
     finally:
         if was_collecting:
             gc.enable()

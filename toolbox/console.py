@@ -5,11 +5,13 @@ import logging.handlers
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, Task, TextColumn, TimeRemainingColumn
+from rich.text import Text
 from terminaltables import AsciiTable
 
 T = TypeVar("T")
@@ -59,30 +61,44 @@ def recorded_log(level: str) -> Iterator[Callable[[Path], None]]:
                 memory.target.close()
 
 
+class _Count(MofNCompleteColumn):
+    def render(self, task: Task) -> Text:
+        return super().render(task) if task.total or task.completed else Text()
+
+
+_COLUMNS = TextColumn("{task.description}", markup=False), BarColumn(bar_width=20), _Count(), TimeRemainingColumn()
+_stages = Progress(*_COLUMNS, console=_screen, transient=True, refresh_per_second=4)
+
+
 def shows_progress() -> bool:
-    return sys.stdout.isatty() and log.isEnabledFor(logging.INFO)
+    return (_stages.live.is_started or sys.stdout.isatty()) and log.isEnabledFor(logging.INFO)
 
 
-def progress_bar() -> Progress:
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(bar_width=20),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        console=_screen,
-        transient=True,
-        refresh_per_second=4,
-        disable=not shows_progress(),
-    )
+@contextmanager
+def working(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """A bar for one stage, below those that it is part of. Without a `total` it only pulses.
+
+    Gives a function that takes `advance`, `completed` or a new `description`.
+    """
+    if not shows_progress():
+        yield lambda **_: None
+        return
+    task = _stages.add_task(description, total=total)
+    _stages.start()
+    try:
+        yield partial(_stages.update, task)
+    finally:
+        _stages.remove_task(task)
+        if not _stages.tasks:
+            _stages.stop()
 
 
 def track(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:
     """Iterate under a progress bar."""
-    if not shows_progress() or total in (0, 1):
-        yield from items
-        return
-    with progress_bar() as bar:
-        yield from bar.track(items, total=total, description=description)
+    with working(description, total) as update:
+        for item in items:
+            yield item
+            update(advance=1)
 
 
 def table(rows: Sequence[Sequence[Any]]) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import toolbox
-from tests.support import DEMO, TINY, command, train, write_coco, write_voc
+from tests.support import DEMO, TINY, command, saved, train, write_coco, write_voc
 from toolbox import UserError
 from toolbox.evaluation.coco import STATISTICS
 
@@ -107,3 +107,13 @@ def test_the_checkpoint_may_follow_the_options_and_a_narrow_console_is_no_obstac
     arguments = [DEMO, "--data", data, train(shapes, {"runner.max_epochs": 1}).checkpoint]
     done = command("tools/test.py", *arguments, env={"PYTHONIOENCODING": "cp1252"})
     assert done.returncode == 0, done.stderr
+
+
+def test_a_recipes_limit_on_detections_makes_room_for_a_crowded_image():
+    crowded = [[(1, (n % 80, n // 80, 9, 9)) for n in range(301)]]
+    data, config = write_coco(Path("crowded"), {1: "a"}, train=crowded, val=crowded), "configs/yolov5/yolov5_n_coco.py"
+    options = {"runner.max_epochs": 1, "model.head.autoanchor": False}
+    run = train(data, options, config)
+    assert saved(run.checkpoint)["test_cfg"]["max_per_img"] == 602
+    assert train(data, options | {"runner.max_epochs": 2}, config, auto_resume=True).work_dir == run.work_dir
+    assert saved(train(data, options | {"test_cfg.max_per_img": 7}, config).checkpoint)["test_cfg"]["max_per_img"] == 7

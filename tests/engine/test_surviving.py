@@ -13,8 +13,10 @@ import torch
 
 import toolbox
 from tests.killing import finish, outcome, read_until, soak, start, survivors
-from tests.support import ROOT, results, saved, train
+from tests.support import DEMO, ROOT, TINY, results, saved, train
 from toolbox import UserError
+from toolbox.apis.training import train_here
+from toolbox.config import load_config
 from toolbox.engine import work_dir
 from toolbox.engine.hooks import Hook
 from toolbox.errors import DetboxError
@@ -103,6 +105,23 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_one_before(shapes, at, da
     assert any("last.pt is damaged, so the run goes on from previous.pt" in line for line in logged)
     assert any("after epoch 1 and 2 iterations" in line for line in logged)
     assert outcome("run") == outcome(train(shapes, options).work_dir)
+
+
+@pytest.mark.parametrize("stage", ["after_train_iter", "after_train_epoch"])
+def test_a_signal_at_the_very_end_is_answered_and_changes_nothing(shapes, stage):
+    class Stop(Hook):
+        pass
+
+    setattr(Stop, stage, lambda _, runner, **__: runner.iter >= 3 and signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(KeyboardInterrupt):
+        train_here(load_config(DEMO, TINY | {"work_dir": "cut"}, shapes), device="cpu", extra_hooks=[Stop()])
+    assert outcome(train(shapes, work_dir="cut", auto_resume=True).work_dir) == outcome(train(shapes).work_dir)
+
+
+def test_a_restart_before_a_folder_was_taken_leaves_other_runs_alone(shapes, monkeypatch):
+    first = train(shapes, {"runner.max_epochs": 1})
+    monkeypatch.setenv("TORCHELASTIC_RESTART_COUNT", "1")
+    assert train(shapes, {"runner.max_epochs": 1}).work_dir != first.work_dir
 
 
 def test_a_save_is_due_by_the_clock(shapes, at):

@@ -4,7 +4,7 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from toolbox.console import log, track
+from toolbox.console import log, track, working
 from toolbox.downloads import downloading
 from toolbox.errors import UserError
 from toolbox.files import make_dir
@@ -40,8 +40,8 @@ def download_data(name: str, out_dir: str = "data", mirror: str | None = None) -
                 with downloading(url, archive) as temporary:
                     if _md5(temporary) != md5:
                         raise OSError("its checksum is wrong")
-            log.info(f"Unpacking {archive}")
-            shutil.unpack_archive(archive, root.parent if name == "voc" else root)
+            with working(f"Unpacking {file}"):
+                shutil.unpack_archive(archive, root.parent if name == "voc" else root)
         except OSError as error:
             raise UserError(
                 f"Cannot fetch {url}: {error}. Run this again, name another server with --mirror, or put {file} "

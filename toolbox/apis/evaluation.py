@@ -51,7 +51,7 @@ def _score_file(cfg: Config, file: Path, split: str) -> dict[str, float | None]:
     with recorded_log(cfg.log_level):
         data = DATASETS.build(cfg.data, "data", "ImageData")
         data.load_for_testing(split, {}, images=False)
-        scorer = scorer_for(cfg, data, split)
+        scorer = scorer_for(cfg.with_room_for(data.most_objects()), data, split)
         if len(found := scorer.main.read(file)) < (count := len(scorer.index)) / 2:
             log.warning(f"{file} covers only {len(found)} of the split's {count} images. The rest count as missed.")
         samples = data.samples(split) if all(map(os.path.isfile, scorer.index.files.tolist())) else None

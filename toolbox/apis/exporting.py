@@ -13,7 +13,7 @@ import numpy as np
 from toolbox.checkpoint import Checkpoint, fetch
 from toolbox.config import import_plugins
 from toolbox.config.loading import DataPaths, with_data_set
-from toolbox.console import log, track
+from toolbox.console import log, track, working
 from toolbox.data.images import EXTENSIONS, resize
 from toolbox.errors import DetboxError, UserError
 from toolbox.evaluation.scoring import Scorer
@@ -59,11 +59,11 @@ def export(
     val, files = _images(saved, data, "val")
     if int8 and not files:
         raise UserError("INT8 is calibrated on your images. Name the data set with --data.")
-    log.info("Exporting, which takes about half a minute.")
     graph = to_onnx(restore_model(saved, checkpoint), saved, not raw)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
-        write_graph(graph, draft := Path(folder) / path.name)
-        ours, exported = (Predictor(file, _LOWEST_SCORE, "cpu") for file in (checkpoint, draft))
+        with working("Converting"):
+            write_graph(graph, draft := Path(folder) / path.name)
+            ours, exported = (Predictor(file, _LOWEST_SCORE, "cpu") for file in (checkpoint, draft))
         pictures = _pictures(ours, files)
         if (share := _agreement(ours, exported, pictures)) < _LEAST_SHARE:
             raise DetboxError(f"The export gives only {share:.0%} of PyTorch's boxes, so {path} was not written.")
@@ -170,6 +170,7 @@ def _report_cost(checkpoint: str | Path, draft: Path, val: Index | None, saved: 
     log.warning(f"{cost} That is more than usual.") if before - after > _USUAL_COST else log.info(cost)
 
 
+@working("Timing")
 def _latency(predictor: Predictor, picture: np.ndarray) -> float:
     """Milliseconds from pixels to final boxes."""
     times: list[float] = []

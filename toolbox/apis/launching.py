@@ -21,10 +21,13 @@ import torch
 from toolbox.allowance import available_cores
 from toolbox.console import log
 from toolbox.engine.distributed import MEETING_FILE, RESTARTS, in_torchrun
-from toolbox.engine.heartbeat import LOST, LOST_EXIT_CODE
+from toolbox.engine.heartbeat import LOST, LOST_EXIT_CODE, is_echo
 from toolbox.errors import DetboxError, UserError
 from toolbox.files import replacing
 from toolbox.hardware import require_gpus
+
+_ANYWHERE = "192.0.2.1"
+"""An address that no machine has, so the default route leads to it."""
 
 
 def launch(job: Callable[..., Any], device: str | None, gpus: int | None, gpu_ids: Sequence[int] | None) -> Any:
@@ -74,9 +77,10 @@ def _defaults(count: int, nodes: str) -> dict[str, str]:
         raise UserError("With NNODES above 1, set MASTER_ADDR and PORT to the same values on every machine.")
     # By itself gloo announces what the host's name resolves to, which is often a loopback address.
     with socket.socket(type=socket.SOCK_DGRAM) as probe, suppress(OSError, KeyError):
-        probe.connect((os.environ["MASTER_ADDR"], 1))  # this only looks up the route
-        if not (address := probe.getsockname()[0]).startswith("127."):
-            variables["GLOO_SOCKET_IFNAME"] = interfaces[address]
+        master = socket.gethostbyname(name := os.environ["MASTER_ADDR"])
+        is_own_name = master.startswith("127.") and name not in (master, "localhost")
+        probe.connect((_ANYWHERE if is_own_name else master, 1))  # this only looks up the route, and sends nothing
+        variables["GLOO_SOCKET_IFNAME"] = interfaces[probe.getsockname()[0]]
     return variables
 
 
@@ -105,14 +109,17 @@ def _torchrun(count: int, nodes: str, folder: Path) -> None:
             f"The processes cannot meet: {str(error).splitlines()[0]} Check MASTER_ADDR and PORT."
         ) from None
     except ChildFailedError as error:
-        # One rank's failure breaks the others' collectives, so only the first is the cause.
-        failures = sorted(folder.glob("failure-*"), key=lambda file: file.stat().st_mtime_ns)
+        # One rank's failure breaks the others' collectives, and those that do not end by themselves are killed.
+        files = sorted(folder.glob("failure-*"), key=lambda file: file.stat().st_mtime_ns)
+        failures = [pickle.loads(file.read_bytes()) for file in files]
+        for cause in itertools.filterfalse(is_echo, failures):
+            raise cause from None
         killed = [(rank, own) for rank, own in error.failures.items() if own.exitcode == -9]
         rank, first = killed[0] if killed else error.get_first_failure()
         if first.exitcode == 130:
             raise KeyboardInterrupt from None
         if failures and first.exitcode > 0:
-            raise pickle.loads(failures[0].read_bytes()) from None
+            raise failures[0] from None
         if first.exitcode == LOST_EXIT_CODE:
             raise DetboxError(LOST) from None
         raise DetboxError(

@@ -41,6 +41,7 @@ def score_checkpoint(
         data.load_for_testing(split, saved.meta.get("data", {}))
         saved = _share_classes(saved, data, split)
         _follow(saved, cfg, data)
+        cfg = cfg.with_room_for(data.most_objects())
         scorer = scorer_for(cfg, data, split)
         if "tta" in cfg.touched and cfg.tta != Augmenting() and not tta:
             log.warning("tta has no effect here: --tta is not given.")

@@ -5,7 +5,7 @@ import multiprocessing
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,11 @@ from toolbox.compiling import repays_tuning, should_compile
 from toolbox.config import Config, load_config
 from toolbox.config.loading import DataPaths
 from toolbox.config.tree import as_source
-from toolbox.console import FILE_ONLY, log, recorded_log
+from toolbox.console import log, recorded_log, working
 from toolbox.engine import hooks
 from toolbox.engine.briefing import log_inactive, log_plan, log_record, run_record
 from toolbox.engine.distributed import is_restart, joined, local_processes, on_main
-from toolbox.engine.failures import explained
+from toolbox.engine.failures import explaining
 from toolbox.engine.memory import choose_batch_size
 from toolbox.engine.optimizers import build_optimizer
 from toolbox.engine.randomness import seed_everything, set_determinism
@@ -31,7 +31,7 @@ from toolbox.engine.resuming import Start, find_start, load_resumable
 from toolbox.engine.run_state import take_up
 from toolbox.engine.runner import EpochBasedRunner
 from toolbox.engine.work_dir import WorkDir, place_in
-from toolbox.errors import DetboxError, UserError
+from toolbox.errors import UserError
 from toolbox.hardware import choose_precision, environment, report_unused_gpus
 from toolbox.models.freezing import freeze, freeze_norms
 from toolbox.models.weights import check_frozen, load_backbone, load_for_fine_tuning, model_spec, to_device
@@ -86,9 +86,7 @@ def train(
 
 
 def _train(read_config: Callable[[], Config], validate: bool, launcher: str, began: float, device: str | None) -> Run:
-    if is_restart():
-        return train_here(replace(read_config(), auto_resume=True, resume_from=None), validate, launcher, None, device)
-    return train_here(read_config(), validate, launcher, began, device)
+    return train_here(read_config(), validate, launcher, None if is_restart() else began, device)
 
 
 def train_here(
@@ -114,23 +112,19 @@ def train_here(
         for hook in extra_hooks:
             runner.register_hook(hook)
         runner.meta |= record | {"data": runner.data.record(), "planned_epochs": runner.max_epochs}
+        runner.meta["config"] = runner.cfg.experiment()
         runner.meta["norm_eval"] = getattr(runner.model, "norm_eval", False)
 
         # Only now that nothing is left to refuse is a folder taken.
         folder = on_main(partial(start.take_folder, cfg.name, runner.resumed_at, stack))
         if process.is_main:
             write_log_to(folder.log)
-            folder.config.write_text(as_source(cfg.experiment()), encoding="utf-8")
+            folder.config.write_text(as_source(runner.meta["config"]), encoding="utf-8")
             runner.data.save(folder.path)
             log_plan(runner)
             log.info(f"Work directory: {folder.path}")
-        try:
+        with explaining(runner):
             runner.run(folder.path)
-        except Exception as error:
-            log.error(error, exc_info=not isinstance(error, DetboxError), extra=FILE_ONLY)
-            if message := explained(error, runner):
-                raise DetboxError(message) from error
-            raise
         return on_main(partial(_finished, folder, "best_key" in runner.meta))
 
 
@@ -147,7 +141,7 @@ def build_runner(
     data = DATASETS.build(cfg.data, "data", "ImageData")
     data.load("train", *(["val"] if evaluates or cfg.has_val_epochs else []))
     data.describe()
-    resumed = None
+    cfg, resumed = cfg.with_room_for(data.most_objects()), None
     if start and start.file:  # other machines need not see the file
         resumed = on_main(partial(load_resumable, start.file, cfg, data.indexes["train"], process.world_size))
     data.restore(resumed.meta["data"] if resumed else {})
@@ -187,17 +181,21 @@ def build_runner(
     torch.backends.cudnn.benchmark = not cfg.deterministic and (is_long or not data.sizes_vary)
     if should_compile(cfg.compile, process, is_long):
         step.compile()
-    runner.open_data()
+    with explaining(runner):
+        runner.open_data()
     runner.call_hook("prepare")
     return runner
 
 
+@working("Building the model")
 def _build_model(cfg: Config, data: Any, process: Process, resumed: Checkpoint | None) -> nn.Module:
     classes = list(data.indexes["train"].classes)
     model = MODELS.build(model_spec(cfg.model, data), "model", num_classes=len(classes))
     for key, reason in getattr(model, "idle_settings", dict)().items():
         if key in cfg.model:
             log.warning(f"model.{key} has no effect here: {reason}.")
+    if hasattr(model, "expect_objects"):
+        model.expect_objects(data.most_objects())
     if cfg.freeze:
         freeze(model, cfg.freeze)
     if cfg.model.get("norm_eval") == "auto":

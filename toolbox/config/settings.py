@@ -1,11 +1,12 @@
 """The top-level keys of a config, with their defaults."""
 
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from toolbox.config.tree import as_source, freeze, plain
+from toolbox.console import log
 from toolbox.files import absolute
 from toolbox.registry import (
     DATASETS,
@@ -137,6 +138,13 @@ class Config:
         values = dict(freeze(tree))
         extras = {key: values.pop(key, default) for key, default in _declared.items()}
         return construct(cls, values, extras=freeze(extras), name=name, touched=touched)
+
+    def with_room_for(self, objects: int) -> "Config":
+        """A recipe's `max_per_img` gives way to an image with more `objects`. The user's own `test_cfg` does not."""
+        if "test_cfg" in self.touched or objects <= (self.test_cfg.max_per_img or objects):
+            return self
+        log.info(f"An image has {objects} objects, so test_cfg.max_per_img is raised to {2 * objects}.")
+        return replace(self, test_cfg=replace(self.test_cfg, max_per_img=2 * objects))
 
     def tree(self) -> dict[str, Any]:
         values = {key: self.extras[key] if key in self.extras else getattr(self, key) for key in self.setting_names()}

@@ -135,6 +135,10 @@ class DataSet:
         """The size of the largest training input, over that of `example_inputs`."""
         return 1
 
+    def most_objects(self) -> int:
+        """In one input, or 0 if the model's limits need not follow them."""
+        return 0
+
     def epoch_samples(self) -> int:
         return len(self.indexes["train"])
 

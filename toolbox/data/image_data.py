@@ -157,7 +157,8 @@ class ImageData(DataSet):
 
     def record(self) -> dict[str, Any]:
         held_out = [digest for s in self.sources if s.held_out for digest in s.held_out.facts["digest"].tolist()]
-        return super().record() | {"intensity_range": self.intensity_range, "held_out": held_out}
+        own = {"intensity_range": self.intensity_range, "held_out": held_out, "most_objects": self.most_objects()}
+        return super().record() | own
 
     def follow(self, preprocessing: Mapping[str, Any]) -> bool:
         before = self.framing, self.tiling
@@ -177,6 +178,10 @@ class ImageData(DataSet):
     def preprocessing(self) -> dict[str, Any]:
         steps = {"pipeline": self.test_pipeline, "tile": self.tiling and vars(self.tiling)}
         return self.framing.record() | steps | {"intensity_range": self.intensity_range}
+
+    def most_objects(self) -> int:
+        counts = (np.bincount(index.images[~index.crowd]).max(initial=0) for index in self.indexes.values())
+        return 0 if self.tiling else int(max(counts))
 
     def epoch_samples(self) -> int:
         return len(self.owners)

@@ -27,10 +27,6 @@ TURNS = {2: "x", 3: "xy", 4: "y", 5: "t", 6: "tx", 7: "txy", 8: "ty"}
 """What sets each EXIF orientation upright: transpose, then mirror x, then mirror y."""
 
 
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in KNOWN_EXTENSIONS and not path.name.startswith(".")
-
-
 @dataclass(frozen=True)
 class Decoded:
     pixels: np.ndarray

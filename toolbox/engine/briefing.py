@@ -25,7 +25,6 @@ def run_record(cfg: Config, process: Process) -> dict[str, Any]:
         "seed": cfg.seed,
         "git_commit": _git_commit(),
         "environment": environment(process),
-        "config": cfg.experiment(),
     }
 
 

@@ -7,6 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
 import torch
 from mmengine import dist
 from torch import Tensor, nn
@@ -33,6 +34,11 @@ def in_torchrun() -> bool:
 def is_restart() -> bool:
     """Whether a launcher has started the job again after a failure."""
     return any(os.environ.get(name, "0") != "0" for name in ("TORCHELASTIC_RESTART_COUNT", RESTARTS))
+
+
+def job_name() -> str:
+    """The same for the ranks that one launcher starts, and starts again, and for no others."""
+    return f"{os.getppid()} {psutil.Process(os.getppid()).create_time():.0f}"
 
 
 def local_processes() -> int:
@@ -123,16 +129,19 @@ class RunningMeans:
         row = torch.where(row.isfinite().all(), row, 0)
         self.sums = row if self.sums is None else self.sums.to(row.device) + row
 
-    def state(self) -> tuple[list[str], Tensor | None]:
-        return self.names, None if self.sums is None else self.sums.cpu()
+    def state(self) -> list[tuple[list[str], Tensor | None]]:
+        """Of all ranks, each of which must call it."""
+        return dist.all_gather_object((self.names, None if self.sums is None else self.sums.cpu()))
 
-    def take_up(self, names: list[str], sums: Tensor | None) -> None:
-        if sums is not None:
-            self.names, self.sums = names, sums if self.sums is None else self.sums + sums
+    def take_up(self, state: list[tuple[list[str], Tensor | None]]) -> None:
+        """There may be more ranks now, or fewer."""
+        for names, sums in state[dist.get_rank() :: dist.get_world_size()]:
+            if sums is not None:
+                self.names, self.sums = names, sums if self.sums is None else self.sums + sums
 
     def take(self) -> dict[str, float]:
         """The means since the last call. Every rank must call it."""
-        parts = dist.all_gather_object(self.state())
+        parts = self.state()
         self.sums = None
         parts = [part for part in parts if part[1] is not None]
         if not parts:

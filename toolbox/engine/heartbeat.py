@@ -21,6 +21,13 @@ _GRACE_SECONDS = 5
 """For a cause on this machine to be told first."""
 
 
+def is_echo(error: Exception) -> bool:
+    """Whether `error` only follows from another process's failure."""
+    return any(
+        words in str(error) for words in (LOST, "Connection closed by peer", "Connection reset by", "Broken pipe")
+    )
+
+
 @contextmanager
 def heartbeat() -> Iterator[None]:
     """Ends this process once any rank has been silent for long. A rank that is only busy still answers."""

@@ -8,6 +8,7 @@ from toolbox.checkpoint import Checkpoint, fetch, load_checkpoint
 from toolbox.config import Config
 from toolbox.config.tree import LENGTH_KEYS, differences, merge
 from toolbox.console import log
+from toolbox.engine.distributed import in_torchrun, is_restart, job_name
 from toolbox.engine.work_dir import ROOT, Place, WorkDir, place_in, place_of
 from toolbox.errors import UserError, listing
 from toolbox.files import claim_numbered, copy_whole, make_dir
@@ -18,7 +19,7 @@ _LENGTHS = tuple(f"runner.{key}" for key in LENGTH_KEYS)
 _INCIDENTAL = (
     *(*_LENGTHS, "data.workers_per_gpu", "data.cache", "data.painter", "data.test", "evaluation", "checkpoint_config"),
     *("log_config", "log_level", "dist_params", "compile", "deterministic", "workflow", "plugin_dir"),
-    *("report", "reserve_memory", "tta"),
+    *("report", "reserve_memory", "tta", "test_cfg.max_per_img"),
 )
 """Settings that may change without making a run another experiment."""
 _SCORING = ("data.root", "data.format", "data.val", "data.val_fraction", "data.split_seed", "data.labelled_classes")
@@ -40,6 +41,8 @@ class Start:
         folder = self.folder or WorkDir(claim_numbered(ROOT / name))
         stack.callback(folder.lock().release)
         folder.rewind(place, self.keeps_scores) if self.reuses_folder else folder.claim()
+        if in_torchrun():
+            folder.job.write_text(job_name())
         if self.file is None:
             return folder
         if self.keeps_scores and not folder.best.exists() and (origin := WorkDir.owning(self.file)):
@@ -65,6 +68,10 @@ def find_start(cfg: Config) -> Start:
     existing = named or WorkDir.newest(cfg.name)
     if cfg.auto_resume and cfg.resume_from is not None:
         raise UserError("--auto-resume and --resume-from both choose a checkpoint. Keep one of them.")
+    if is_restart():  # if the failed attempt took no folder, the command is followed again as it was given
+        places = [named, WorkDir.owning(Path(str(cfg.resume_from))), *map(WorkDir, ROOT.glob("*"))]
+        for own in (own for own in places if own and own.job.exists() and own.job.read_text() == job_name()):
+            return Start(own, own.latest(), reuses_folder=True, keeps_scores=True)
     if cfg.auto_resume and existing and (latest := existing.latest()):
         return Start(existing, latest, reuses_folder=True, keeps_scores=True)
     if cfg.auto_resume:

@@ -6,6 +6,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,7 +16,7 @@ from msgspec import Meta
 
 from toolbox.config import Config
 from toolbox.console import log, track
-from toolbox.engine.distributed import RunningMeans
+from toolbox.engine.distributed import RunningMeans, any_rank
 from toolbox.engine.fitness import Fitness
 from toolbox.engine.interruption import deferred_signals
 from toolbox.engine.step import TrainStep
@@ -199,9 +200,12 @@ class EpochBasedRunner:
         try:
             self.call_hook("before_run")
             self.call_hook("before_train")
-            with deferred_signals() as self.interrupted:
+            saves = self.cfg.checkpoint_config is not None
+            with deferred_signals() if saves else nullcontext(self.interrupted) as self.interrupted:
                 self._follow_workflow()
-            self.call_hook("settle")
+                self.call_hook("settle")
+            if any_rank(self.interrupted.is_set())[0]:
+                raise KeyboardInterrupt
             self.call_hook("after_train")
             self.call_hook("after_run")
         finally:
@@ -224,13 +228,14 @@ class EpochBasedRunner:
         if self.schedule.unit == "iter":
             place = {"epoch": round(self.reached / self.schedule.iters_per_epoch, 4), "iter": self.reached}
         self.history.append(place | {"seconds": 0.0})
+        if self.position:  # a resumed epoch may have no iteration left
+            self._set_progress(self.iter - 1)
         self.call_hook("before_train_epoch")
         while (position := self.position) < self.epoch_length:
             asked = time.perf_counter()
             batch = next(self.batches).to(self.process.device)
             self.data_seconds = time.perf_counter() - asked
-            self.progress.fraction.fill_(self.schedule.fraction(self.iter))
-            self.progress.last_phase.fill_(self.schedule.in_last_phase(self.iter))
+            self._set_progress(self.iter)
             self.call_hook("before_train_iter", batch_idx=position, data_batch=batch)
             # A pause to evaluate or save must not cut an update's batches short.
             stretch = (self.iter, self.max_iters) if self.schedule.unit == "iter" else (position, self.epoch_length)
@@ -240,6 +245,10 @@ class EpochBasedRunner:
             self.call_hook("between_iters")
         self.call_hook("after_train_epoch")
         self.epoch, self.done, self.position = self.epoch + 1, self.reached, 0
+
+    def _set_progress(self, iteration: int) -> None:
+        self.progress.fraction.fill_(self.schedule.fraction(iteration))
+        self.progress.last_phase.fill_(self.schedule.in_last_phase(iteration))
 
     @torch.no_grad()
     def val_epoch(self, batches: int | None = None) -> None:

@@ -132,9 +132,9 @@ class TrainStep:
         """The update that is being added up, if any, with the mean of the ranks' gradients. Every rank must call it."""
         if self.updated or not self.group:
             return None
-        gradients = {name: p.grad.clone() for name, p in self.objective.named_parameters() if p.grad is not None}
+        gradients = {name: p.grad for name, p in self.objective.named_parameters() if p.grad is not None}
         for gradient in gradients.values():
-            dist.all_reduce(gradient, "mean")
+            dist.all_reduce(gradient, "mean")  # in place, so that this run goes on as a resumed one would
         return {"group": (self.group.start, self.group.stop), "gradients": gradients}
 
     def take_up(self, unfinished: dict[str, Any]) -> None:

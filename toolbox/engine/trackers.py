@@ -56,7 +56,7 @@ class TensorBoard:
     def __init__(self, opening: Opening) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        self.writer = SummaryWriter(opening.folder, purge_step=opening.iteration + 1 if opening.iteration else None)
+        self.writer = SummaryWriter(opening.folder, purge_step=opening.iteration + 1)
 
     def scalars(self, values: Mapping[str, float], step: int) -> None:
         for name, value in values.items():

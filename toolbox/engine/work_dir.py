@@ -45,6 +45,11 @@ class WorkDir:
         return self.path / "train.log"
 
     @property
+    def job(self) -> Path:
+        """Names the launcher whose ranks took this folder."""
+        return self.path / ".job"
+
+    @property
     def config(self) -> Path:
         return self.path / "config.py"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from toolbox.console import table
+from toolbox.console import table, working
 from toolbox.evaluation.metric import Metric, Scores
 from toolbox.registry import METRICS, Spec
 from toolbox.structures.detections import Detections
@@ -30,6 +30,7 @@ class Scorer:
         self.main_key = self.main.main_key
         self.headline_keys = [key for metric in self.metrics for key in metric.headline_keys or [metric.main_key]]
 
+    @working("Scoring")
     def score(self, found: Mapping[int, Detections]) -> Scores:
         merged = Scores()
         for metric in self.metrics:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from toolbox.checkpoint import Checkpoint
 from toolbox.config.settings import PredictSettings
+from toolbox.console import working
 from toolbox.data.framing import Framing
 from toolbox.data.pipeline import Pipeline
 from toolbox.data.transforms import Letterbox, Resize
@@ -22,7 +23,7 @@ from toolbox.models.layers.folding import fold_norms
 from toolbox.models.suppression import apart, best_survivors
 
 MOST_DETECTIONS = 1000
-"""The rows of each output, if `test_cfg.max_per_img` sets no limit."""
+"""The rows of each output, if `test_cfg.max_per_img` sets no limit and the training data needed no more."""
 
 
 class _Raw(nn.Module):
@@ -35,13 +36,14 @@ class _Raw(nn.Module):
 
 
 class _Whole(nn.Module):
-    def __init__(self, model: Any, settings: PredictSettings) -> None:
+    def __init__(self, model: Any, settings: PredictSettings, most_objects: int) -> None:
         super().__init__()
         self.raw, self.settings = _Raw(model), settings
+        self.rows = settings.max_per_img or max(MOST_DETECTIONS, 2 * most_objects)
 
     def forward(self, images: Tensor, score_thr: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         (boxes, scores), settings = self.raw(images), self.settings
-        limits = score_thr.amin(dim=0, keepdim=True), settings.nms_iou, settings.max_per_img or MOST_DETECTIONS
+        limits = score_thr.amin(dim=0, keepdim=True), settings.nms_iou, self.rows
         if settings.multi_label and boxes.ndim == 3:
             best, labels, rows = best_survivors(boxes, scores.mT, *limits)
         else:
@@ -107,6 +109,7 @@ def _explained() -> Iterator[None]:
         raise DetboxError(f"torch cannot turn this model into ONNX: {reason}") from error
 
 
+@working("Tracing the model")
 def to_onnx(model: Any, saved: Checkpoint, has_nms: bool) -> Any:
     """A `ModelProto` for any batch size. Under `data.rect` it also takes any height and width."""
     if saved.kind != "images":
@@ -119,7 +122,7 @@ def to_onnx(model: Any, saved: Checkpoint, has_nms: bool) -> Any:
         shapes["images"][axis] = framing.divisor * torch.export.Dim(name, max=1024)
     graph: nn.Module = _Raw(fold_norms(model))
     if has_nms:
-        graph = _Whole(model, PredictSettings(**saved.test_cfg))
+        graph = _Whole(model, PredictSettings(**saved.test_cfg), saved.meta.get("data", {}).get("most_objects", 0))
         inputs["score_thr"], shapes["score_thr"] = torch.tensor(saved.score_thresholds()), None
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with _explained():

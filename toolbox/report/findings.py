@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from toolbox.console import working
 from toolbox.evaluation.coco import COCOMetric
 from toolbox.evaluation.curves import RECALLS, SCORES
 from toolbox.evaluation.diagnosis import SIZES, Diagnosis, Kind
@@ -29,6 +30,7 @@ _KINDS = {
 }
 
 
+@working("Explaining the model")
 def explain(evaluation: Evaluation, studio: Studio) -> Findings | None:
     """Order the plots, write the tables and pictures, and return what the page needs. Nothing here raises."""
     findings, metric = None, evaluation.scorer.main

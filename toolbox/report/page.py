@@ -13,7 +13,7 @@ from typing import Any
 
 from PIL import Image
 
-from toolbox.console import log
+from toolbox.console import log, working
 from toolbox.evaluation.scoring import Evaluation
 from toolbox.files import replacing
 from toolbox.report.studio import Studio
@@ -58,6 +58,7 @@ class Findings:
         return cls(verdict, evaluation.scores.summary, metric.conditions(), len(metric.index), classes)
 
 
+@working("Writing the report")
 def write_page(
     studio: Studio,
     title: str,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from toolbox.console import log
+from toolbox.console import log, working
 from toolbox.data.catalog.archives import unpacked
 from toolbox.data.catalog.cleaning import WRONG_SIZE, Exif, WrongSize, clean_boxes, find_repeats, fit_to_images
 from toolbox.data.catalog.remembering import remembered
@@ -63,7 +63,8 @@ class Reading:
         if name not in self.readers:
             raise UserError(f"{self.root} has no split {name!r}. {suggest(name, self.readers)}")
         key = (self.root, self.folder.image_root, dict(self.spec), name)
-        return remembered(key, self._fingerprint, self.readers[name])
+        with working("Reading annotations"):
+            return remembered(key, self._fingerprint, self.readers[name])
 
     def read(self, names: Sequence[str], images: bool = True) -> Split:
         """The named splits, checked and joined. Without `images`, none is opened unless the boxes need its size."""

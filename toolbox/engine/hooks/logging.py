@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from datetime import timedelta
 from typing import Any
 
 from torch import Tensor
 
-from toolbox.console import FILE_ONLY, log, progress_bar, shows_progress
+from toolbox.console import FILE_ONLY, log, shows_progress, working
 from toolbox.engine.distributed import RunningMeans
 from toolbox.engine.hooks.base import Hook, Runner, ends_epoch, place
 from toolbox.engine.hooks.results import rates
@@ -41,8 +42,7 @@ class LogHook(Hook):
                 require_extra(name)
                 self.trackers.append((kind, default if given is True else given))
         self.means = RunningMeans()
-        self.bar = progress_bar()
-        self.task = self.bar.add_task("")
+        self.bar = ExitStack()
 
     def before_train(self, runner: Runner) -> None:
         for kind, *settings in self.trackers if runner.process.is_main else ():
@@ -56,9 +56,8 @@ class LogHook(Hook):
         self.first, self.total = 0, runner.schedule.iters_per_epoch
         if runner.schedule.unit == "iter":
             self.title, self.first, self.total = "Iteration", runner.done, runner.max_iters
-        self.bar.reset(self.task, total=self.total, completed=self.first + runner.position, description=self.title)
-        if shows_progress():
-            self.bar.start()
+        self.update_bar = self.bar.enter_context(working(self.title, self.total))
+        self.update_bar(completed=self.first + runner.position)
         self._open_window()
 
     def before_train_iter(self, runner: Runner, **_: Any) -> None:
@@ -69,12 +68,12 @@ class LogHook(Hook):
         self.means.add({**outputs, "boxes": data_batch.targets.valid.sum() * runner.world_size})
         self.waited += runner.data_seconds
         self.images += len(data_batch) * runner.world_size
-        self.bar.advance(self.task)
+        self.update_bar(advance=1)
         last = ends_epoch(runner, batch_idx)
-        if last and shows_progress():
-            self.bar.stop()
         if last or (batch_idx + 1) % self.interval == 0:
             self._report(runner, batch_idx + 1, data_batch, on_screen=last or not shows_progress())
+        if last:
+            self.bar.close()
 
     def after_train_epoch(self, runner: Runner) -> None:
         losses = {key: value for key, value in runner.history[-1].items() if key.startswith("val_")}
@@ -91,9 +90,14 @@ class LogHook(Hook):
         self.has_finished = True
 
     def close(self, runner: Runner) -> None:
-        if shows_progress():
-            self.bar.stop()
+        self.bar.close()
         runner.trackers.call("close", self.has_finished)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"ranks": self.means.state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.means.take_up(state["ranks"])
 
     def _open_window(self) -> None:
         self.opened, self.waited, self.images = time.perf_counter(), 0.0, 0
@@ -115,7 +119,7 @@ class LogHook(Hook):
             extra=None if on_screen else FILE_ONLY,
         )
         status = f"{self.title}  loss {losses['loss']:.2f}  {speed:.0f} images/s  ends in {left}"
-        self.bar.update(self.task, description=status)
+        self.update_bar(description=status)
         _plot(runner, "train", losses | rate, done)
         _plot(runner, "speed", {"images_per_second": speed, "data_wait": waiting, "memory_gb": memory}, done)
         self._open_window()

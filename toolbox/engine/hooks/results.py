@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from mmengine import dist
 from torch import Tensor
 
 from toolbox.console import log
@@ -40,13 +39,12 @@ class ResultsHook(Hook):
             self._write(runner)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"ranks": dist.all_gather_object(self.losses.state()), "rates": self.rates}
+        return {"ranks": self.losses.state(), "rates": self.rates}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Of an epoch that was cut short."""
         self.rates = state["rates"]
-        for names, sums in state["ranks"][dist.get_rank() :: dist.get_world_size()]:
-            self.losses.take_up(names, sums)
+        self.losses.take_up(state["ranks"])
 
     def _write(self, runner: Runner) -> None:
         if not runner.process.is_main or not runner.history:

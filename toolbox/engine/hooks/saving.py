@@ -15,9 +15,12 @@ from toolbox.engine.hooks.base import Hook, Runner, place
 from toolbox.engine.run_state import state_of
 from toolbox.engine.work_dir import WorkDir
 from toolbox.evaluation.scoring import figure
-from toolbox.files import copy_whole
+from toolbox.files import make_dir
 from toolbox.models.weights import model_spec
 from toolbox.registry import HOOKS, Positive, PositiveInt
+
+_BEFORE_A_PAUSE = 120
+"""Seconds of training that are worth a save before an epoch's evaluation."""
 
 
 @HOOKS.register_module()
@@ -73,11 +76,12 @@ class CheckpointHook(Hook):
             self.settle(runner)  # a failure shows now
         if not runner.step.updated:
             return
-        is_late, is_interrupted = any_rank(
-            time.perf_counter() - self.saved_at > self.patience, runner.interrupted.is_set()
-        )
-        is_due = self.iters and runner.iter // self.iters > self.saved_iter // self.iters
-        if is_interrupted or ((is_late or is_due) and runner.position < runner.epoch_length):
+        # An evaluation may follow an epoch, and a launcher does not wait long for a run that it has asked to stop.
+        has_ended = runner.position == runner.epoch_length
+        patience = _BEFORE_A_PAUSE if has_ended and self.patience < math.inf else self.patience
+        is_late, is_interrupted = any_rank(time.perf_counter() - self.saved_at > patience, runner.interrupted.is_set())
+        is_due = self.iters and runner.iter // self.iters > self.saved_iter // self.iters and not has_ended
+        if is_interrupted or is_late or is_due:
             self._save(runner, has_ended=False, is_kept=False)
         if is_interrupted:
             self.settle(runner)
@@ -130,9 +134,9 @@ class CheckpointHook(Hook):
         began = time.perf_counter()
         if best:
             self.folder.publish(best)
+        if is_kept:  # first, since a run that resumes from last.pt would not come back for it
+            checkpoint.save(make_dir(self.folder.weights) / "{unit}{epoch}.pt".format_map(checkpoint.meta))
         self.folder.save_last(checkpoint)
-        if is_kept:
-            copy_whole(self.folder.last, self.folder.weights / "{unit}{epoch}.pt".format_map(checkpoint.meta))
         if self.max_keep_ckpts:
             for number in set(self.folder.epochs()[: -self.max_keep_ckpts]) - {before_last_phase}:
                 self.folder.epoch(number).unlink()

@@ -48,6 +48,7 @@ class RPN(nn.Module):
         super().__init__()
         width, self.strides, self.per_cell = in_channels[0], tuple(strides), anchors.per_cell
         self.matcher, self.sampler, self.coder, self.nms_iou = matcher, sampler, BoxCoder(), nms_iou
+        self.test_proposals = test_proposals
         self.counts = {True: (candidates, proposals), False: (test_candidates, test_proposals)}
         self.conv = initialised(Conv(width, width, 3), 0.01)
         self.object_output = initialised(Conv(width, self.per_cell, 1), 0.01)

@@ -4,6 +4,7 @@ from typing import Annotated, Any, NamedTuple
 
 from torch import Tensor
 
+from toolbox.console import log
 from toolbox.models.detector import Detector
 from toolbox.registry import MODELS, Part, Spec
 from toolbox.structures.batch import Progress, Targets
@@ -21,6 +22,13 @@ class TwoStageDetector(Detector):
     def __init__(self, rpn: Annotated[Spec | None, Part(MODELS, "RPN")] = None, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.rpn = MODELS.build(rpn or {}, "rpn", "RPN", **self.levels)
+
+    def expect_objects(self, most: int) -> None:
+        if most > (proposals := getattr(self.rpn, "test_proposals", most)):
+            log.warning(
+                f"An image has {most} objects, but the model looks at only {proposals} places. Set "
+                f"model.rpn.test_candidates and test_proposals to {3 * most}, set data.tile, or take a one-stage model."
+            )
 
     def forward(self, images: Tensor) -> Raw:
         features = self.features(images)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from toolbox.console import log
+from toolbox.console import log, working
 from toolbox.data.formats.parsing import MAX_WHOLE_BYTES, read_json
 from toolbox.data.formats.roles import UNSPLIT
 from toolbox.errors import UserError, suggest
@@ -110,6 +110,7 @@ def _matrices(rows: Sequence[_Pose]) -> np.ndarray:
     return rigid(_column(rows, "translation", 3), _column(rows, "rotation", 4))
 
 
+@working("Indexing the tables")
 def _index(folder: Path) -> FrameIndex:
     log.info(f"Indexing {folder}, which is done once.")
     try:
