@@ -4,11 +4,9 @@ Name cases to run only those.
 """
 
 import multiprocessing
-import os
 import resource
 import statistics
 import sys
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -18,7 +16,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import torch
-from measuring import DATA, ROOT, hardware, interleave, run_command
+from measuring import DATA, ROOT, interleave, run_cases, run_command
 
 sys.path += [str(ROOT), str(ROOT / "projects")]
 
@@ -124,13 +122,5 @@ CASES = {"metric": metric, "pillars": pillars, "indexing": indexing, "published"
 CASES |= {model: partial(tiny, model) for model in ("obj_dgcnn", "detr3d")}
 
 
-def main() -> None:
-    print(hardware(), flush=True)
-    for name in sys.argv[1:] or CASES:
-        with tempfile.TemporaryDirectory() as folder:
-            os.environ["DETBOX_CACHE"] = f"{folder}/cache"
-            CASES[name](Path(folder))
-
-
 if __name__ == "__main__":
-    main()
+    run_cases(CASES)

@@ -5,14 +5,13 @@ Each case of sizes has an input and one of ten times its size. A run takes four 
 
 import json
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measuring import DATA, NANO_WEIGHTS, ROOT, hardware, timed
+from measuring import DATA, NANO_WEIGHTS, ROOT, run_cases, timed
 from PIL import Image
 
 sys.path.append(str(ROOT / "projects"))
@@ -132,12 +131,5 @@ CASES = {
 }
 
 
-def main() -> None:
-    print(hardware(), flush=True)
-    for name in sys.argv[1:] or CASES:
-        with tempfile.TemporaryDirectory() as folder:
-            CASES[name](Path(folder))
-
-
 if __name__ == "__main__":
-    main()
+    run_cases(CASES)

@@ -38,6 +38,15 @@ def hardware() -> str:
     return ", ".join([cpu, *gpus, f"torch {torch.__version__}", choose_precision("auto", choose_device(None))])
 
 
+def run_cases(cases: Mapping[str, Callable[[Path], None]]) -> None:
+    """Those that the command line names, or all. Each gets an empty folder, which also holds its caches."""
+    print(hardware(), flush=True)
+    for name in sys.argv[1:] or cases:
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["DETBOX_CACHE"] = f"{folder}/cache"
+            cases[name](Path(folder))
+
+
 def interleave(cases: Mapping[str, Callable[[int], object]], rounds: int) -> dict[str, list[float]]:
     """Seconds for each case in each round. Cases take turns, so a machine's drift hits all alike."""
     times: dict[str, list[float]] = {name: [] for name in cases}

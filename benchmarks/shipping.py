@@ -1,11 +1,9 @@
 """What exports and test-time augmentation do to mAP, and whether memory stays flat. Name cases to run only those."""
 
-import sys
-import tempfile
 from pathlib import Path
 
 import cv2
-from measuring import DATA, NANO_WEIGHTS, hardware, timed
+from measuring import DATA, NANO_WEIGHTS, run_cases, timed
 
 import toolbox
 from toolbox.checkpoint import load_checkpoint
@@ -62,12 +60,5 @@ def memory(folder: Path) -> None:
 CASES = {"tta": tta, "exports": exports, "memory": memory}
 
 
-def main() -> None:
-    print(hardware(), flush=True)
-    for name in sys.argv[1:] or CASES:
-        with tempfile.TemporaryDirectory() as folder:
-            CASES[name](Path(folder))
-
-
 if __name__ == "__main__":
-    main()
+    run_cases(CASES)

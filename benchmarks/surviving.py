@@ -6,7 +6,6 @@
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from measuring import DATA, NANO_WEIGHTS, ROOT, hardware
+from measuring import DATA, NANO_WEIGHTS, ROOT, run_cases
 
 sys.path.append(str(ROOT))
 
@@ -55,7 +54,7 @@ def nodes(folder: Path) -> None:
         own = {"NNODES": "2", "NODE_RANK": str(number), "MASTER_ADDR": "192.0.2.1", "PORT": "29500"}
         own |= {"MAX_RESTARTS": "2", "DETBOX_CACHE": f"{folder}/cache{number}"}
         prefix = ["ip", "netns", "exec", names[number]]
-        return start(data, folder / f"{run}{number}", *options, prefix=prefix, env=os.environ | own)
+        return start(data, folder / f"{run}{number}", *options, prefix=prefix, **own)
 
     def verdict(run: str) -> str:
         assert outcome(folder / f"{run}0") == outcome(folder / "one")
@@ -128,15 +127,5 @@ CASES = {"soak1": partial(kills, 1), "soak2": partial(kills, 2), "nodes": nodes,
 CASES |= {"memory": memory, "saving": saving}
 
 
-def main() -> None:
-    print(hardware(), flush=True)
-    for name in sys.argv[1:] or CASES:
-        with tempfile.TemporaryDirectory() as folder:
-            os.environ["DETBOX_CACHE"] = f"{folder}/cache"
-            if name not in ("memory", "saving"):
-                os.environ["OMP_NUM_THREADS"] = "1"  # sums are the same only at the same number of threads
-            CASES[name](Path(folder))
-
-
 if __name__ == "__main__":
-    main()
+    run_cases(CASES)

@@ -1,6 +1,7 @@
 """Killing a run again and again, and comparing its end with an undisturbed one's. A benchmark does it at length."""
 
 import csv
+import os
 import random
 import subprocess
 import sys
@@ -14,12 +15,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toolbox.engine.work_dir import WorkDir
 
 
-def start(data, folder, *options, processes=1, prefix=(), **keywords):
+def start(data, folder, *options, processes=1, prefix=(), **variables):
     arguments = ["train", "configs/demo.py", "--data", data, "--work-dir", folder, "--device", "cpu", "--auto-resume"]
     arguments += ["--gpus", processes, "--cfg-options", "data.input_size=64", "data.samples_per_gpu=2"]
     arguments += ["precision=fp32", "report=None", "log_config.interval=2", *options]
     command = [*prefix, sys.executable, "-u", "-m", "toolbox", *map(str, arguments)]
-    return psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **keywords)
+    variables = os.environ | {"OMP_NUM_THREADS": "1"} | variables  # sums repeat only at the same number of threads
+    return psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=variables)
 
 
 def read_until(process, word):

@@ -279,3 +279,10 @@ def test_a_stray_label_does_not_stretch_the_range_and_a_copied_file_does_not_lea
 def test_frames_of_a_misspelt_split_are_reported():
     problems = loaded(plain(4, split=lambda n: ("train", "val", "tarin", "train")[n])).problems
     assert any("2, of the splits: tarin" in problem.message for problem in problems)
+
+
+def test_a_class_typed_in_other_ways_is_one_class_and_an_empty_one_is_named():
+    names = ["caf\u00e9", "cafe\u0301 ", "CAF\u00c9"]
+    assert loaded(plain(3, boxes=lambda n: [BOX | {"class": names[n]}])).indexes["train"].classes == (names[0],)
+    with pytest.raises(UserError, match="frame 0 has an empty class"):
+        loaded(plain(boxes=lambda _: [BOX | {"class": " "}]))

@@ -84,7 +84,7 @@ def test_sigterm_to_every_process_of_two_ranks_loses_no_step_and_leaves_none_beh
 
 def test_one_machines_ranks_listen_on_loopback_only_and_restart_after_a_worker_dies(shapes):
     options = ["runner.max_epochs=12", "data.workers_per_gpu=1", "evaluation=None"]
-    read_until(run := start(shapes, "run", *options, processes=2, env=os.environ | {"MAX_RESTARTS": "1"}), "Epoch 3/12")
+    read_until(run := start(shapes, "run", *options, processes=2, MAX_RESTARTS="1"), "Epoch 3/12")
     family = run.children(recursive=True)
     listening = [c.laddr.ip for process in (run, *family) for c in process.net_connections() if c.status == "LISTEN"]
     assert set(listening) <= {"127.0.0.1", "::1"}

@@ -21,9 +21,10 @@ _FENCE = 4
 
 
 def choose_classes(index: FrameIndex, choice: Sequence[str] | Mapping[str, str] | None) -> FrameIndex:
-    """A list picks classes, and a dict also renames them. Names that differ only in case are one class."""
-    spellings: dict[str, str] = {}
-    names = {name: spellings.setdefault(name.casefold(), name) for name in index.classes}
+    """A list picks classes, and a dict also renames them. Names that differ only in case take the commonest."""
+    counts = np.bincount(index.labels, minlength=len(index.classes))
+    spellings = {index.classes[label].casefold(): index.classes[label] for label in counts.argsort(kind="stable")}
+    names = {name: spellings[name.casefold()] for name in index.classes}
     if merged := [f"{name} as {first}" for name, first in names.items() if name != first]:
         log.info(f"Classes that differ only in case count as one: {listing(merged)}.")
     index = index.with_classes(names)

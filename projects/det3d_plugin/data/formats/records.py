@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from toolbox.console import track
+from toolbox.data.formats.builder import class_name
 from toolbox.data.images import read_image
 from toolbox.data.threads import map_in_threads
 from toolbox.errors import FileError, UserError
@@ -54,6 +55,8 @@ def indexed(
     for record in records:
         if seen.setdefault(record.id, record) is not record:
             raise UserError(f"{record.origin}: two frames have the id {record.id!r}. Give each its own.")
+        if not all(class_name(label) for label, _ in record.objects or ()):
+            raise UserError(f"{record.origin}: a box of frame {record.id} has an empty class. Give it a name.")
     if not records:
         raise UserError(f"{sources[0]} holds no frames.")
     files = [*sources, *(file for r in records for file in (r.origin, r.cloud, *(f for f, _ in r.cameras.values())))]
@@ -65,8 +68,10 @@ def _index(name: str, records: list[Record], columns: Sequence[str], declared: S
     sensors = (sensor for record in records for sensor in (*record.cameras, *(fault.sensor for fault in record.faults)))
     count, cameras = len(records), tuple(sorted(set(sensors) - {"", LIDAR}))
     verified = list(track(map_in_threads(lambda r: _verify(r, columns, cameras), records), "Checking", count))
-    names = [label for record in records for label, _ in record.objects or ()]
-    classes = {label: number for number, label in enumerate(dict.fromkeys([*declared, *sorted(set(names))]))}
+    names = [class_name(label) for record in records for label, _ in record.objects or ()]
+    classes = {
+        label: number for number, label in enumerate(dict.fromkeys([*map(class_name, declared), *sorted(set(names))]))
+    }
     split_names = tuple(dict.fromkeys(split for record in records for split in record.splits))
     boxes, chains = np.concatenate([record.boxes() for record in records]), list(_chains(records))
     matrices, lags = (
