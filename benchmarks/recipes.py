@@ -20,7 +20,7 @@ CASES = {
 SIX_EPOCHS = [*BCCD[:2], "--cfg-options", "runner.max_epochs=6"]
 CASES |= {name: ["train", f"configs/finetune/{name}_r18.py", *SIX_EPOCHS] for name in ("faster_rcnn", "retinanet")}
 CASES["fcos"] = ["train", "projects/configs/fcos/r18.py", *SIX_EPOCHS]
-CASES["timm"] = ["train", "configs/finetune/yolox_nano.py", *BCCD[2:], *SIX_EPOCHS]
+CASES["timm"] = ["train", "configs/finetune/yolox_nano.py", *BCCD, "--cfg-options", "runner.max_epochs=2"]
 CASES["timm"] += ["model.backbone.type=TimmBackbone", "model.backbone.name=resnet18.a1_in1k"]
 # The fine-tuning recipe for half a minute, and then without each of its parts.
 ABLATIONS = {

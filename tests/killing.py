@@ -1,6 +1,7 @@
 """Killing a run again and again, and comparing its end with an undisturbed one's. A benchmark does it at length."""
 
 import csv
+import logging
 import os
 import random
 import subprocess
@@ -65,6 +66,7 @@ def outcome(folder):
 
 
 def curve(folder):
+    logging.getLogger("tensorboard").setLevel("ERROR")
     events = EventAccumulator(str(folder), {"scalars": 0}).Reload()
     return [(event.step, event.value) for event in events.Scalars("train/loss")]
 
