@@ -24,7 +24,8 @@ T = TypeVar("T")
 MEETING_FILE = "DETBOX_MEETING_FILE"
 """The variable that names a file through which one machine's ranks meet, so that no port is opened for it."""
 RESTARTS = "DETBOX_RESTARTS"
-_host_group: list[Any] = [None]
+_host_groups: list[Any] = []
+"""The last is this job's. None is ever freed: in older torch, freeing one just after its last collective can hang."""
 
 
 def in_torchrun() -> bool:
@@ -67,7 +68,10 @@ def joined(device: str | None, settings: Distribution, launcher: str = "auto") -
     backend = best if settings.backend == "auto" else settings.backend
     timeout, place = timedelta(minutes=settings.timeout_minutes), os.environ.get(MEETING_FILE)
     torch.distributed.init_process_group(backend, place and Path(place).as_uri(), timeout, size, rank)
-    _host_group[:] = [torch.distributed.new_group(timeout=timeout, backend="gloo") if backend != "gloo" else None]
+    is_gloo = backend == "gloo"
+    _host_groups.append(
+        torch.distributed.group.WORLD if is_gloo else torch.distributed.new_group(None, timeout, "gloo")
+    )
     with heartbeat() if size > local_processes() else nullcontext():
         yield process
     # Not after a failure: the other ranks may be inside a collective, and the launcher ends them.
@@ -93,7 +97,7 @@ def any_rank(*flags: bool) -> list[bool]:
     if dist.get_world_size() == 1:
         return list(flags)
     counts = torch.tensor(flags, dtype=torch.int32)
-    torch.distributed.all_reduce(counts, group=_host_group[0])
+    torch.distributed.all_reduce(counts, group=_host_groups[-1])
     return (counts > 0).tolist()
 
 

@@ -117,7 +117,7 @@ def to_onnx(model: Any, saved: Checkpoint, has_nms: bool) -> Any:
     translations, framing = _translations(), Framing.of(saved.preprocessing)
     width, height = (6 * framing.divisor, 8 * framing.divisor) if framing.rect else framing.size
     inputs: dict[str, Tensor] = {"images": torch.zeros(2, height, width, 3, dtype=torch.uint8)}
-    shapes: dict[str, Any] = {"images": {0: torch.export.Dim("batch")}}
+    shapes: dict[str, Any] = {"images": {0: torch.export.Dim("batch", max=2**16)}}
     for axis, name in ((1, "rows"), (2, "columns")) if framing.rect else ():
         shapes["images"][axis] = framing.divisor * torch.export.Dim(name, max=1024)
     graph: nn.Module = _Raw(fold_norms(model))
