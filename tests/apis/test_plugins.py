@@ -43,9 +43,9 @@ def write(path, text):
     ],
 )
 def test_each_part_of_the_example_plugin_changes_the_run(shapes, option):
-    options = {"plugin_dir": "projects/example_plugin", "runner.max_epochs": 1}
+    options = {"plugin_dir": "projects/example_plugin"}
     plain, changed = (train(shapes, options | extra, validate=False) for extra in ({}, option))
-    assert results(plain.work_dir)[0]["loss"] != results(changed.work_dir)[0]["loss"]
+    assert results(plain.work_dir)[-1]["loss"] != results(changed.work_dir)[-1]["loss"]
     assert saved(changed.checkpoint)["plugins"] == ["projects/example_plugin"]
 
 

@@ -106,7 +106,7 @@ def _explained() -> Iterator[None]:
             yield
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0][:400]
-        raise DetboxError(f"torch cannot turn this model into ONNX: {reason}") from error
+        raise DetboxError(f"torch cannot turn this model into ONNX, though a newer one may: {reason}") from error
 
 
 @working("Tracing the model")

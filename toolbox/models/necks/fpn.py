@@ -42,7 +42,9 @@ class FPN(nn.Module):
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
         sums = [lateral(feature) for lateral, feature in zip(self.laterals, features, strict=True)]
         for level in reversed(range(len(sums) - 1)):
-            sums[level] = sums[level] + nn.functional.interpolate(sums[level + 1], sums[level].shape[2:])
+            size = sums[level].shape[2:]  # older torch cannot export a resizing to a size that is left open
+            target = {"size": size} if isinstance(size[0], int) else {"scale_factor": 2.0}
+            sums[level] = sums[level] + nn.functional.interpolate(sums[level + 1], **target)  # type: ignore[arg-type]
         maps = [output(x) for output, x in zip(self.outputs, sums, strict=True)]
         for number, extra in enumerate(self.extras):
             maps.append(extra(maps[-1] if self.from_output else maps[-1].relu() if number else features[-1]))
