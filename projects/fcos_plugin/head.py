@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
-from torchvision.ops import generalized_box_iou_loss, sigmoid_focal_loss
+from torchvision.ops import generalized_box_iou_loss
 
+from toolbox.models.focal import focal_loss
 from toolbox.models.grid import Grid, flatten, pick
 from toolbox.models.layers.plain import Conv, initialised, tower
-from toolbox.models.weighting import balanced, unknown_background
+from toolbox.models.weighting import balanced
 from toolbox.registry import MODELS, Count, NonNegative, Probability
 from toolbox.structures.batch import Progress, Targets
 
@@ -55,12 +56,11 @@ class FCOSHead(nn.Module):
         objects, positive = self.assigner(grid, targets)
         labels, wanted, weights = targets.labels.gather(1, objects), pick(targets.boxes, objects), positive.float()
         quality, count = centreness(centres(grid), wanted) * weights, weights.sum().clamp(min=1)
-        is_class = torch.zeros_like(logits).scatter(2, labels[..., None], weights[..., None])
-        background = ~positive & ~unknown_background(grid, targets, logits[:, :, None])[..., 0]
-        shares = balanced(weights, labels, logits.shape[2], self.class_balance) + background
-        focal = sigmoid_focal_loss(logits, is_class, self.alpha, self.gamma).sum(dim=2)
+        background = ~positive & ~grid.covered(targets.boxes, targets.ignore)
+        shares = balanced(weights, labels, logits.shape[2], self.class_balance)
+        focal = focal_loss(logits, labels, shares, background, targets.unlabelled, self.alpha, self.gamma)
         return {
-            "loss_cls": (focal * shares).sum() / count,
+            "loss_cls": focal / count,
             "loss_box": (generalized_box_iou_loss(boxes, wanted) * quality).sum() / quality.sum().clamp(min=1e-6),
             "loss_centre": binary_cross_entropy_with_logits(central, quality, weights, reduction="sum") / count,
         }

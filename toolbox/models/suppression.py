@@ -21,10 +21,11 @@ def suppress(
     for image_boxes, image_scores, mask in zip(boxes, scores, passing, strict=True):
         rows = mask.nonzero()[:, 0]
         if multi_label:
-            offered = image_scores[rows]
-            among, labels = (offered >= score_thr).nonzero(as_tuple=True)
-            best, order = offered[among, labels].topk(min(len(among), _MOST_CANDIDATES), sorted=False)
-            rows, labels = rows[among[order]], labels[order]
+            offered = image_scores[rows].flatten()
+            passes = offered >= score_thr
+            is_dense = passes.count_nonzero() > _MOST_CANDIDATES
+            places = offered.topk(_MOST_CANDIDATES, sorted=False).indices if is_dense else passes.nonzero()[:, 0]
+            best, rows, labels = offered[places], rows[places // scores.shape[2]], places % scores.shape[2]
         else:
             best, labels = image_scores[rows].max(dim=1)
         image_boxes = image_boxes[rows] if boxes.ndim == 3 else image_boxes[rows, labels]

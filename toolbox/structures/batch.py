@@ -22,7 +22,8 @@ class Targets(NamedTuple):
     """(B, C) bool: classes whose objects may be in the picture without a box. (B, 0) if the data labels them all."""
 
     def objects(self, start: int, stop: int) -> "Targets":
-        boxes, labels, valid, ignore = (column[:, start:stop] for column in self[:4])
+        columns = self.boxes, self.labels, self.valid, self.ignore
+        boxes, labels, valid, ignore = (column[:, start:stop] for column in columns)
         return Targets(boxes, labels, valid, ignore, self.unlabelled)
 
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import sigmoid_focal_loss
 
 from toolbox.models.anchored import Anchors, BoxCoder, Matcher
 from toolbox.models.anchored.anchors import place
 from toolbox.models.class_rows import carried_rows
+from toolbox.models.focal import focal_loss
 from toolbox.models.grid import Grid, flatten, pick
 from toolbox.models.layers.plain import Conv, initialised, tower
 from toolbox.models.weighting import balanced
@@ -65,19 +65,15 @@ class RetinaHead(nn.Module):
         objects, positive, negative = self.matcher(anchors, targets)
         negative = negative & ~grid.covered(targets.boxes, targets.ignore).repeat_interleave(self.per_cell, 1)
         labels, weights = targets.labels.gather(1, objects), positive.float()
-        wanted = torch.zeros_like(logits).scatter(2, labels[..., None], weights[..., None])
         divisor = torch.lerp(weights.sum().clamp(min=1), self.divisor[0], self.smoothing)
         if self.training:
             self.divisor.copy_(divisor)
         if self.class_balance:
             weights = balanced(weights, labels, logits.shape[2], self.class_balance)
-        background = (
-            negative[..., None] & ~targets.unlabelled[:, None] if targets.unlabelled.shape[1] else negative[..., None]
-        )
-        classes = sigmoid_focal_loss(logits, wanted, self.alpha, self.gamma) * (weights[..., None] + background)
+        classes = focal_loss(logits, labels, weights, negative, targets.unlabelled, self.alpha, self.gamma)
         distances = (codes - self.coder.encode(pick(targets.boxes, objects), anchors)).abs().sum(dim=2)
         return {
-            "loss_cls": classes.sum() / divisor,
+            "loss_cls": classes / divisor,
             "loss_box": self.box_weight * (distances * weights).sum() / divisor,
         }
 
