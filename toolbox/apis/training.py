@@ -132,7 +132,8 @@ def build_runner(
     cfg: Config, process: Process, validate: bool = True, start: Start | None = None, began: float | None = None
 ) -> EpochBasedRunner:
     """A runner that is ready to run, resumed if `start` names a checkpoint."""
-    if cfg.optimizer is None or cfg.runner is None:
+    optimizer_spec, runner_spec = cfg.optimizer, cfg.runner
+    if optimizer_spec is None or runner_spec is None:
         raise UserError("Training needs `optimizer` and `runner`. Inherit them from a shipped config with _base_.")
     evaluates = validate and cfg.evaluation is not None
     log_inactive(cfg, process, evaluates, is_resumed=bool(start and start.file))
@@ -162,9 +163,9 @@ def build_runner(
         find_unused_parameters=cfg.dist_params.find_unused_parameters,
     )
     biases_apart = bool((cfg.lr_config or {}).get("warmup_bias_lr"))
-    optimizer = build_optimizer(model, cfg.optimizer, cfg.auto_scale_lr, step, biases_apart)
+    optimizer = build_optimizer(model, optimizer_spec, cfg.auto_scale_lr, step, biases_apart)
     parts = {"cfg": cfg, "process": process, "data": data, "model": model, "step": step, "optimizer": optimizer}
-    runner = RUNNERS.build(_runner_spec(cfg.runner, resumed), "runner", "EpochBasedRunner", **parts)
+    runner = RUNNERS.build(_runner_spec(runner_spec, resumed), "runner", "EpochBasedRunner", **parts)
     runner.began = began or runner.began
     _register_hooks(runner, evaluates)
     seed_everything(cfg.seed + process.rank)  # the same weights on every rank, but not the same dropout

@@ -145,9 +145,8 @@ class RunningMeans:
 
     def take(self) -> dict[str, float]:
         """The means since the last call. Every rank must call it."""
-        parts = self.state()
+        parts = [(names, sums) for names, sums in self.state() if sums is not None]
         self.sums = None
-        parts = [part for part in parts if part[1] is not None]
         if not parts:
             return {}
         total = torch.stack([sums for _, sums in parts]).sum(dim=0)
