@@ -111,6 +111,7 @@ def tiny(model: str, folder: Path) -> None:
 def published(_: Path) -> None:
     for config in ("obj_dgcnn/pillar.py", "detr3d/res101_gridmask.py"):
         options = ["data.train.split=mini_val", "runner.max_iters=1", "report=None"]
+        options += ["model.backbone.frozen_stages=2"] * ("detr3d" in config)  # as it is with weights
         run = run_command(
             "train", f"projects/configs/{config}", "--data", SAMPLE, "--no-validate", "--cfg-options", *options
         )

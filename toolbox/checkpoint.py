@@ -61,6 +61,11 @@ class Checkpoint:
         """Of the model's input."""
         return self.preprocessing.get("kind", "images")
 
+    def class_choice(self) -> dict[str, Any]:
+        """The settings of `data` by which the run chose, renamed or merged its data set's classes."""
+        section = self.meta.get("config", {}).get("data", {})
+        return {key: section[key] for key in ("classes", "single_class") if section.get(key)}
+
     def score_thresholds(self, chosen: float | None = None) -> list[float]:
         """For each class: the `chosen` one, or else that with the best F1 in validation."""
         if chosen is not None and not 0 <= chosen <= 1:

@@ -3,6 +3,7 @@
 import logging
 import logging.handlers
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, Task, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, Task, TaskID, TextColumn, TimeRemainingColumn
 from rich.text import Text
 from terminaltables import AsciiTable
 
@@ -20,6 +21,7 @@ log = logging.getLogger("detbox")
 FILE_ONLY = {"file_only": True}
 """Pass as `extra=` for detail that belongs in the log file but would flood the screen."""
 
+_FIRST_LINE_SECONDS, _LINE_SECONDS = 2, 15
 _screen = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
@@ -75,22 +77,36 @@ def shows_progress() -> bool:
 
 
 @contextmanager
-def working(description: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+def working(description: str, total: int | None = None, has_lines: bool = False) -> Iterator[Callable[..., None]]:
     """A bar for one stage, below those that it is part of. Without a `total` it only pulses.
 
-    Gives a function that takes `advance`, `completed` or a new `description`.
+    Gives a function that takes `advance`, `completed` or a new `description`. With no terminal, a stage that takes long
+    prints a line now and then, unless it `has_lines` of its own.
     """
-    if not shows_progress():
+    if not log.isEnabledFor(logging.INFO) or (has_lines and not shows_progress()):
         yield lambda **_: None
         return
-    task = _stages.add_task(description, total=total)
-    _stages.start()
+    task, has_ended = _stages.add_task(description, total=total), threading.Event()
+    if shows_progress():
+        _stages.start()
+    else:
+        threading.Thread(target=_print_lines, args=(task, has_ended), daemon=True).start()
     try:
         yield partial(_stages.update, task)
     finally:
+        has_ended.set()
         _stages.remove_task(task)
         if not _stages.tasks:
             _stages.stop()
+
+
+def _print_lines(number: TaskID, has_ended: threading.Event) -> None:
+    pause = _FIRST_LINE_SECONDS
+    while not has_ended.wait(pause):
+        for task in (task for task in _stages.tasks[-1:] if task.id == number):  # an inner stage speaks for the outer
+            count = f" {task.completed:,.0f}" * bool(task.completed) + f" of {task.total or 0:,.0f}" * bool(task.total)
+            _screen.print(f"{task.description}...{count if task.completed else ''}")
+            pause = _LINE_SECONDS
 
 
 def track(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from msgspec import Meta
 
+from toolbox.evaluation.curves import FEW_HITS, LOWEST
 from toolbox.evaluation.metric import Metric, Scores, mean_of
 from toolbox.registry import METRICS, Positive
 from toolbox.structures.detections import DEFAULT_SCORE_THR, Detections
@@ -169,6 +170,7 @@ def _mean_error(values: np.ndarray, scores: np.ndarray, hits: np.ndarray, object
 
 
 def _best_threshold(scores: np.ndarray, hits: np.ndarray, objects: int) -> float:
-    """Halfway between the last detection that the best F1 keeps and the next."""
+    """Halfway between the last detection that the best F1 keeps and the next. A few lucky hits cannot lower it."""
     last = (hits.cumsum() / (np.arange(1, len(hits) + 1) + objects)).argmax()
-    return max(0.05, (scores[last] + np.append(scores, 0)[last + 1]) / 2)
+    lowest = LOWEST if hits[: last + 1].sum() >= FEW_HITS else DEFAULT_SCORE_THR
+    return max(lowest, (scores[last] + np.append(scores, 0)[last + 1]) / 2)

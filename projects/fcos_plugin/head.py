@@ -1,13 +1,14 @@
 """Each cell predicts its class, its distances to the four sides of its object, and how central it is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torchvision.ops import generalized_box_iou_loss
 
+from toolbox.models.class_rows import carried_rows
 from toolbox.models.focal import focal_loss
 from toolbox.models.grid import Grid, flatten, pick
 from toolbox.models.layers.plain import Conv, initialised, tower
@@ -68,6 +69,13 @@ class FCOSHead(nn.Module):
     def decode(self, raw: list[Tensor]) -> tuple[Tensor, Tensor]:
         _, boxes, central, logits = self._by_cell(raw)
         return boxes, (logits.sigmoid() * central.sigmoid()[..., None]).sqrt()
+
+    def adapt_classes(self, old: Mapping[str, Tensor], rows: Tensor) -> dict[str, Tensor]:
+        fresh = self.class_output.state_dict(prefix="class_output.")
+        fitting = (
+            key for key in fresh if key in old and "scales" in old and old[key].shape[1:] == fresh[key].shape[1:]
+        )
+        return {key: carried_rows(fresh[key], old[key], rows, "random") for key in fitting}
 
     def _by_cell(self, raw: list[Tensor]) -> tuple[Grid, Tensor, Tensor, Tensor]:
         """The grid; xyxy boxes (B, A, 4); and the logits of centreness (B, A) and of the classes (B, A, C)."""

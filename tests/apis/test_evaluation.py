@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import toolbox
-from tests.support import DEMO, TINY, command, saved, train, write_coco, write_voc
+from tests.support import DEMO, TINY, command, runner_for, saved, train, write_coco, write_voc
 from toolbox import UserError
 from toolbox.evaluation.coco import STATISTICS
 
@@ -112,8 +112,46 @@ def test_the_checkpoint_may_follow_the_options_and_a_narrow_console_is_no_obstac
 def test_a_recipes_limit_on_detections_makes_room_for_a_crowded_image():
     crowded = [[(1, (n % 80, n // 80, 9, 9)) for n in range(301)]]
     data, config = write_coco(Path("crowded"), {1: "a"}, train=crowded, val=crowded), "configs/yolov5/yolov5_n_coco.py"
-    options = {"runner.max_epochs": 1, "model.head.autoanchor": False}
+    options = {"runner.max_epochs": 1, "model.head.autoanchor": False, "test_cfg.nms_iou": 0.4}
     run = train(data, options, config)
     assert saved(run.checkpoint)["test_cfg"]["max_per_img"] == 602
     assert train(data, options | {"runner.max_epochs": 2}, config, auto_resume=True).work_dir == run.work_dir
     assert saved(train(data, options | {"test_cfg.max_per_img": 7}, config).checkpoint)["test_cfg"]["max_per_img"] == 7
+
+
+def test_a_recipes_proposals_make_room_for_a_crowded_image():
+    crowded = [[(1, (n % 80, n // 80, 9, 9)) for n in range(301)]]
+    data, config = (
+        write_coco(Path("crowded"), {1: "a"}, train=crowded, val=crowded),
+        "configs/finetune/faster_rcnn_r18.py",
+    )
+    options = {"runner.max_epochs": 1, "model.backbone": {"name": "test_resnet", "pretrained": False}}
+    run = train(data, options, config)
+    assert saved(run.checkpoint)["model"]["rpn"]["test_proposals"] == 903
+    assert train(data, options | {"runner.max_epochs": 2}, config, resume_from=1).work_dir.samefile(run.work_dir)
+
+
+@pytest.mark.parametrize("choice", [{"data.classes": {"b": "a"}}, {"data.classes": ["b"]}, {"data.single_class": True}])
+def test_a_test_follows_the_size_the_classes_and_the_made_split_of_its_run(choice, logged):
+    images = [[(1 + n % 2, (4 + n, 9, 30, 30))] for n in range(20)]
+    data = write_coco(Path("flat"), {1: "a", 2: "b"}, train=images)
+    run = train(data, choice | {"runner.max_epochs": 1, "data.input_size": 64, "test_cfg.score_thr": 0})
+    logged.clear()
+    again = toolbox.evaluate(
+        DEMO, run.checkpoint, data, device="cpu", cfg_options={"report": None, "test_cfg.score_thr": 0}
+    )
+    assert again.keys() == run.metrics.keys()
+    assert any("Detecting at 64" in line for line in logged)
+    assert not [line for line in logged if "count as missed" in line]
+
+
+def test_a_runs_detections_are_scored_on_the_split_that_it_made():
+    data = write_coco(Path("flat"), {1: "a"}, train=[[(1, (4 + n, 9, 30, 30))] for n in range(20)])
+    run = train(data, {"runner.max_epochs": 1})
+    val = json.loads((run.work_dir / "split.json").read_text())["val"]
+    index = runner_for(data, validate=True).data.indexes["val"]
+    assert index.files.tolist() == val
+    truth = zip(index.image_ids[index.images].tolist(), index.boxes.tolist(), strict=True)
+    found = [{"image_id": image, "category_id": 1, "bbox": [*box[:2], 30, 30], "score": 1} for image, box in truth]
+    (file := run.work_dir / "detections.json").write_text(json.dumps(found))
+    assert toolbox.evaluate(DEMO, None, data, detections=file, cfg_options={"report": None})["mAP"] == pytest.approx(1)

@@ -76,10 +76,15 @@ def test_the_test_command_scores_an_export_as_pytorch(nano, shared):
 
 
 @pytest.mark.parametrize(
-    ("config", "flags"), [("faster_rcnn_r18", {}), ("retinanet_r18", {"format": "openvino", "raw": True})]
+    ("config", "flags"),
+    [
+        ("configs/finetune/faster_rcnn_r18.py", {}),
+        ("configs/finetune/retinanet_r18.py", {"format": "openvino", "raw": True}),
+        ("projects/configs/fcos/r18.py", {}),
+    ],
 )
-def test_the_anchored_detectors_export_for_any_shape(config, flags, shapes):
-    if config == "faster_rcnn_r18" and torch.__version__ < (2, 7):
+def test_the_detectors_with_a_pyramid_export_for_any_shape_and_take_tta(config, flags, shapes, logged):
+    if "faster_rcnn" in config and torch.__version__ < (2, 7):
         pytest.skip("the exporter of torch 2.6 fails on it, as the docs say")
     options = {
         "model.backbone": {"name": "test_resnet", "pretrained": False, "frozen_stages": 0},
@@ -91,13 +96,17 @@ def test_the_anchored_detectors_export_for_any_shape(config, flags, shapes):
         "evaluation.interval": "end",
         "test_cfg.max_per_img": 5,
     }
-    run = train(shapes, options, f"configs/finetune/{config}.py")
+    data = shutil.copytree(shapes, Path("unsplit"), ignore=shutil.ignore_patterns("*val*"))
+    run = train(data, options, config)
+    exported = toolbox.export(run.checkpoint, **flags)
     pictures = [Image.open(shapes / "val/0001.jpg"), Image.open(shapes / "val/0002.jpg").crop((0, 0, 90, 212))]
-    ours, theirs = (
-        toolbox.Predictor(file, 0.001, "cpu")(pictures)
-        for file in (run.checkpoint, toolbox.export(run.checkpoint, **flags))
-    )
+    ours, theirs = (toolbox.Predictor(file, 0.001, "cpu")(pictures) for file in (run.checkpoint, exported))
     assert_same(ours, theirs, 6)
+    assert len(toolbox.Predictor(run.checkpoint, 0.001, "cpu", tta=True)(pictures[0])[0]) == 5
+    same = {"report": None, "test_cfg.max_per_img": 5}
+    scores = (toolbox.evaluate(config, file, data, cfg_options=same) for file in (run.checkpoint, exported))
+    assert next(scores) == pytest.approx(next(scores), abs=0.02)
+    assert sum("the one that this run made is used" in line for line in logged) >= 2
 
 
 def test_int8_reports_its_cost_is_smaller_and_reports_to_nobody(shared, logged):

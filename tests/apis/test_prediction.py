@@ -10,9 +10,10 @@ import pytest
 from PIL import Image
 
 import toolbox
-from tests.support import NEEDS_GPU, loaded, objects
+from tests.support import NEEDS_GPU, loaded, objects, train
 from toolbox.apis.prediction import predict_files
 from toolbox.cli import main
+from toolbox.data.formats.walking import list_files
 from toolbox.errors import DetboxError
 
 KITCHEN = "coco_50/val2017/000000397133.jpg"
@@ -196,3 +197,17 @@ def test_a_video_whose_name_is_not_unicode_is_named(predictor):
     Path("caf\udce9.mp4").touch()
     with pytest.raises(toolbox.UserError, match="Rename it"):
         predict_files(predictor, ".")
+
+
+def test_results_inside_a_data_set_hide_only_themselves_and_erase_no_others(shapes):
+    predictor = toolbox.Predictor(train(shapes, {"runner.max_epochs": 1}).checkpoint, device="cpu")
+    data = shutil.copytree(shapes, Path("data"))
+    images = list_files(str(data))[".jpg"]
+    predict_files(predictor, "data/val", "data/val", pictures=False, labels="voc")
+    Path("data/val/0001.jpg").rename("new.jpg")
+    for _ in range(2):
+        predict_files(predictor, "new.jpg", "data/val")
+    Path("new.jpg").rename("data/val/0001.jpg")
+    assert list_files(str(data))[".jpg"] == images
+    lengths = [len(json.loads(file.read_text())) for file in sorted(data.glob("val/predictions*"))]
+    assert lengths == [1, len(list(shapes.glob("val/*.jpg")))]

@@ -8,7 +8,9 @@ from PIL import Image
 
 import toolbox
 from tests.support import DEMO, TINY, loaded, report, train, write_coco
+from toolbox.config.settings import PredictSettings
 from toolbox.data.tiling import Tiling
+from toolbox.inference.augmenting import merge_parts
 from toolbox.inference.seams import merge_tiles
 from toolbox.structures.detections import Detections
 from toolbox.structures.geometry import Size
@@ -61,3 +63,10 @@ def test_a_tiny_object_on_a_seam_of_a_large_image_gives_one_box():
     x, y = (edge - 6 for edge in Tiling(96).windows(Size(3000, 3000))[700][2:])
     (found,) = toolbox.Predictor(run.checkpoint, device="cpu", batch_size=64)(paint(3000, [(x, y)]))
     assert found.boxes == pytest.approx(np.array([[x, y, x + 12, y + 12]]), abs=2.5)
+
+
+def test_with_several_views_the_limit_on_detections_is_still_each_tiles():
+    windows = Tiling(200).windows(Size(1000, 1000))
+    one = np.ones(1, "f4"), np.zeros(1, int)
+    parts = [(w, Detections(np.array([[w[0] + 95, w[1] + 95, w[0] + 99, w[1] + 99]], "f4"), *one)) for w in windows]
+    assert len(merge_parts(parts * 3, PredictSettings(max_per_img=2))) == len(windows)

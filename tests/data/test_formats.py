@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.support import loaded, objects, random_boxes, report, voc_xml, write_files, write_voc
+from tests.support import loaded, objects, random_boxes, report, voc_xml, write_files, write_image, write_voc
 from toolbox import UserError
 from toolbox.config import import_plugins, load_config
 from toolbox.data.catalog.checks import box_counts
@@ -369,3 +369,14 @@ def test_four_exports_of_one_set_give_the_same_273_boxes_and_split(shared):
         assert len(theirs) == 273
     with pytest.raises(UserError, match=r"data.images=FOLDER"):
         loaded(shared / "voc_100/gts/yolo_format")
+
+
+@pytest.mark.parametrize("labels", ["{}", "Annotations/{}"])
+def test_one_name_in_many_folders_is_paired_by_folder(labels, tmp_path):
+    files = {f"{labels.format(n)}/a.xml": voc_xml("a.jpg", [("x", (1, 1, 20 + n, 30))]) for n in range(12)}
+    write_files(tmp_path, files)
+    for n in range(12):
+        write_image(tmp_path / labels.format(n).replace("Annotations", "images") / "a.jpg", (96, 64), (n * 20, 0, 0))
+    index = loaded(tmp_path, val_fraction=0).indexes["train"]
+    assert [int(file.split("/")[-2]) + 20 for file in index.files[index.images]] == index.boxes[:, 2].tolist()
+    assert len(index) == 12

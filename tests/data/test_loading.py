@@ -181,5 +181,8 @@ def test_the_cache_keeps_to_its_limit_trusts_no_half_written_file_and_serves_two
     assert (third := opened(32))[7].tolist() == pixels.tolist()
     monkeypatch.setattr(cache, "KEEP_BYTES", first.bytes)
     newest = opened(16)
-    assert [file for file in newest.path.parent.iterdir() if file.suffix != ".lock"] == [newest.path]
+    assert {file for file in newest.path.parent.iterdir() if file.suffix != ".lock"} == {newest.path, third.path}
+    cache._in_use.clear()  # as in another run
+    newest = opened(24)
+    assert not third.path.exists()
     assert third[7].tolist() == pixels.tolist()

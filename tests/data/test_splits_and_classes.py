@@ -8,9 +8,23 @@ import torch
 from PIL import Image
 
 import toolbox
-from tests.support import DEMO, TINY, loaded, objects, photo, report, runner_for, saved, train, write_coco, write_files
+from tests.support import (
+    DEMO,
+    TINY,
+    loaded,
+    objects,
+    photo,
+    report,
+    runner_for,
+    saved,
+    train,
+    voc_xml,
+    write_coco,
+    write_files,
+)
 from toolbox import UserError
-from toolbox.data.catalog.splitting import default_splits
+from toolbox.data.catalog.scanning import FACTS
+from toolbox.data.catalog.splitting import default_splits, hold_out
 from toolbox.data.image_data import ImageData, Sides
 
 ROW = "0 0.5 0.5 0.4 0.4"
@@ -204,7 +218,7 @@ def test_a_non_square_input_overfits_four_images(width, height):
     options |= {
         "runner.last_phase": 0,
         "evaluation.interval": 90,
-        "checkpoint_config.interval": 90,
+        "checkpoint_config.interval": "end",
     }
     run = train(
         root,
@@ -224,3 +238,25 @@ def test_a_size_off_the_stride_is_rounded_up_with_a_notice(shapes, logged):
     """Pitfall 26."""
     assert ImageData(str(shapes), input_size=Sides(1920, 1080)).input_size == (1920, 1088)
     assert "rounded up to 1920x1088" in logged[0]
+
+
+def test_roboflows_copies_stay_together_under_a_fixed_camera():
+    facts = np.zeros(200, FACTS)
+    facts["digest"], facts["thumbnail"] = (
+        range(200),
+        np.random.default_rng(0).integers(0, 250, facts["thumbnail"].shape[1:]),
+    )
+    files = [f"{n // 2}_jpg.rf.{'ab'[n % 2] * 32}.jpg" for n in range(200)]
+    mask = hold_out(files, facts, np.ones(200, bool), 0.3, 0)
+    assert 20 < mask.sum() < 100
+    assert mask[::2].tolist() == mask[1::2].tolist()
+
+
+def test_a_flat_folder_of_backgrounds_joins_a_data_set(shapes):
+    write_files(root := Path("backgrounds"), {f"{n}.xml": voc_xml(f"{n}.jpg", []) for n in range(3)})
+    for n in range(3):
+        photo(n).save(root / f"{n}.jpg")
+    data = ImageData((str(shapes), str(root)))
+    data.load("train", "val")
+    assert not data.has_errors
+    assert len(data.indexes["train"]) == len(loaded(shapes).indexes["train"]) + 3

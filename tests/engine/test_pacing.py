@@ -24,8 +24,9 @@ from toolbox.structures.schedule import TimedSchedule
 def clock(monkeypatch):
     """A step takes `step(iteration)` seconds, and detecting takes `image` for each image."""
     clock = SimpleNamespace(now=1000.0, step=lambda _: 1, image=0.4, steps=[])
-    for module in (training, runner, detection, evaluating, pacing, saving):
+    for module in (training, runner, detection, evaluating, pacing):
         monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: clock.now, perf_counter=lambda: clock.now))
+    monkeypatch.setattr(saving, "time", SimpleNamespace(perf_counter=lambda: 0))  # it writes while steps go on
 
     class Detect(detection.Detect):
         def __call__(self, batch, observe):

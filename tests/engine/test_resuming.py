@@ -157,3 +157,28 @@ def test_a_runs_own_config_resumes_it_and_unevaluated_epochs_give_the_last_weigh
     run = toolbox.train("mine/config.py", auto_resume=True, validate=False, cfg_options={"runner.max_epochs": 3})
     assert run.checkpoint.resolve() == Path("mine/weights/last.pt").resolve()
     assert len(results("mine")) == 3
+
+
+def test_the_best_is_scored_again_when_the_val_split_has_changed(logged):
+    image = [(1, (9, 9, 30, 30))]
+    data = write_coco(Path("d"), {1: "a"}, train=[image] * 4, val=[image])
+    run = train(data, {"runner.max_epochs": 1})
+    best = saved(run.checkpoint)
+    best["meta"]["metrics"]["mAP"] = 1
+    torch.save(best, run.checkpoint)
+    write_coco(data, {1: "a"}, val=[image, [(1, (50, 9, 30, 30))]])
+    train(data, {"runner.max_epochs": 2}, auto_resume=True)
+    assert any("The val split has changed" in line for line in logged)
+    assert not [line for line in logged if "but scored" in line]
+
+
+def test_a_recipes_frozen_stages_learn_when_they_get_no_weights(shapes):
+    config, options = (
+        "configs/finetune/yolox_nano.py",
+        {"load_from": None, "model.width": 0.125, "runner.max_epochs": 1},
+    )
+    stem = "backbone.stem.unit.conv.weight"
+    first = saved(train(shapes, options, config).checkpoint.with_name("last.pt"))["training"]
+    run = train(shapes, options | {"runner.max_epochs": 2}, config, auto_resume=True)
+    assert stem in first["parameters"]
+    assert not torch.equal(first["model"][stem], saved(run.checkpoint.with_name("last.pt"))["training"]["model"][stem])

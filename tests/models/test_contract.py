@@ -31,7 +31,7 @@ RECIPES = {
 pytestmark = pytest.mark.parametrize(
     "head",
     [name for name, part in MODELS.components().items() if hasattr(part, "decode") and not hasattr(part, "predict")
-     and part.__module__.startswith(("toolbox", "fcos"))],
+     and (name in RECIPES or part.__module__.startswith("toolbox"))],
 )  # fmt: skip
 
 
@@ -90,3 +90,13 @@ def test_two_ranks_train_even_when_one_has_no_objects(head):
     run = train(data, options | {"data.samples_per_gpu": 1, "log_config.tensorboard": False}, config, gpus=2)
     assert saved(run.checkpoint)["meta"]["environment"]["processes"] == "2"
     assert all(np.isfinite(float(row["loss"])) for row in results(run.work_dir))
+
+
+def test_classes_are_carried_over_by_name(head, four):
+    config, options = RECIPES[head]
+    model = runner_for(four, options, config).model.eval()
+    for parameter in model.head.parameters():
+        parameter.data += 0.01 * torch.randn_like(parameter)
+    before, rows = model.decode(model(noise()))[1], torch.tensor([2, 0, 1])
+    model.load_state_dict(model.adapt_classes(model.state_dict(), rows), strict=False)
+    torch.testing.assert_close(model.decode(model(noise()))[1], before[..., rows])

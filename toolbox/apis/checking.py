@@ -54,7 +54,8 @@ def _open(paths: Sequence[str], overrides: Mapping[str, Any], plugin_dir: Sequen
     if name := recognised():
         return load(name)
     with suppress(UserError):
-        if not (data := load("ImageData")).has_errors:
+        # KITTI's text files, beside its images, pass for faulty YOLO labels.
+        if not (data := load("ImageData")).has_errors or "yolo" not in data.formats:
             return data
     import_shipped()  # only now, since they import torch
     return load(recognised() or "ImageData")

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from toolbox.apis.results import scorer_for, write_results
 from toolbox.config import Config, load_config
 from toolbox.config.loading import DataPaths
@@ -50,7 +52,9 @@ def evaluate(
 def _score_file(cfg: Config, file: Path, split: str) -> dict[str, float | None]:
     with recorded_log(cfg.log_level):
         data = DATASETS.build(cfg.data, "data", "ImageData")
-        data.load_for_testing(split, {}, images=False)
+        made = file.with_name("split.json")  # beside a run's own detections, if the run had to make its val split
+        record = {"held_out_files": msgspec.json.decode(made.read_bytes())["val"]} if made.exists() else {}
+        data.load_for_testing(split, record, images=False)
         scorer = scorer_for(cfg.with_room_for(data.most_objects()), data, split)
         if len(found := scorer.main.read(file)) < (count := len(scorer.index)) / 2:
             log.warning(f"{file} covers only {len(found)} of the split's {count} images. The rest count as missed.")

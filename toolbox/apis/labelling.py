@@ -12,6 +12,7 @@ from lxml import etree
 from lxml.builder import E
 from PIL import Image
 
+from toolbox.data.formats.walking import MODEL_LABELLED
 from toolbox.files import JsonList, claim_numbered, make_dir
 from toolbox.inference.prediction import Prediction
 from toolbox.structures.geometry import xyxy_to_xywh
@@ -21,7 +22,7 @@ class Labels:
     """Each set has a new folder, with copies of its images, so that labels that were corrected are never replaced."""
 
     def __init__(self, parent: Path, classes: Sequence[str], class_ids: Sequence[Any], stack: ExitStack) -> None:
-        self.folder, self.classes, self.class_ids = claim_numbered(parent / "model_labelled"), classes, class_ids
+        self.folder, self.classes, self.class_ids = claim_numbered(parent / MODEL_LABELLED), classes, class_ids
         self.stems: set[str] = set()
         make_dir(self.folder / "images")
         self.begin(stack)

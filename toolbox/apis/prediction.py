@@ -3,15 +3,17 @@
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import cv2
+import msgspec
 import numpy as np
 
 from toolbox.apis.labelling import FORMATS
 from toolbox.console import log, track
+from toolbox.data.formats.walking import PICTURES
 from toolbox.data.threads import map_in_threads
 from toolbox.errors import DetboxError, UserError, listing
 from toolbox.files import JsonList, claim_numbered, make_dir, signature
@@ -21,8 +23,6 @@ from toolbox.inference.sources import Found, root_of
 from toolbox.inference.video import Video
 
 _RESULTS = "predictions.json"
-_WRITTEN = ".detbox-pictures"
-"""Lists the pictures that were written to a folder, each with its signature."""
 
 
 def predict_files(
@@ -37,6 +37,7 @@ def predict_files(
         raise UserError("--labels is for 2D detectors. predictions.json has the 3D boxes.")
     found = _find(predictor, [source] if isinstance(source, str) else source)
     folder, unreadable = _output_folder(out_dir, found if pictures else []), list[UserError]()
+    _keep_other_results(folder / _RESULTS, {each.file for each in found})
     lengths = [each.item.length() if isinstance(each.item, Video) else 1 for each in found]
     total = None if None in lengths else sum(filter(None, lengths))
     with ExitStack() as stack:
@@ -69,7 +70,7 @@ class _Writer:
     def __init__(self, folder: Path, found: dict[str, Found], pictures: bool, stack: ExitStack) -> None:
         self.folder, self.found, self.pictures, self.objects = folder, found, pictures, 0
         self.results = stack.enter_context(JsonList(folder / _RESULTS))
-        self.record = stack.enter_context((folder / _WRITTEN).open("a", encoding="utf-8", buffering=1))
+        self.record = stack.enter_context((folder / PICTURES).open("a", encoding="utf-8", buffering=1))
         self.labels: Any = None
         self.video: tuple[Any, Path] | None = None
         stack.callback(self._end_video)
@@ -134,7 +135,7 @@ def _numbered(name: Path) -> Iterator[Path]:
 
 
 def _without_ours(found: list[Found], source: Path) -> list[Found]:
-    ours = {entry for record in source.rglob(_WRITTEN) if record.parent != source for entry in _written(record.parent)}
+    ours = {entry for record in source.rglob(PICTURES) if record.parent != source for entry in _written(record.parent)}
     kept = [each for each in found if _entry(Path(each.file)) not in ours] if ours else found
     if not kept:
         raise UserError(f"{source} holds no images but earlier predictions. Name another folder.")
@@ -155,10 +156,25 @@ def _output_folder(named: str | Path | None, found: Sequence[Found]) -> Path:
     return make_dir(folder)
 
 
+class _Result(msgspec.Struct):
+    file: str
+
+
+def _keep_other_results(file: Path, sources: set[str]) -> None:
+    """It is replaced only if all that it lists is done again."""
+    if not file.exists():
+        return
+    with suppress(msgspec.DecodeError):
+        if all(result.file in sources for result in msgspec.json.decode(file.read_bytes(), type=list[_Result])):
+            return
+    kept = file.rename(next(name for name in _numbered(file) if not name.exists()))
+    log.info(f"The earlier {file.name} is about other files, and is now {kept}")
+
+
 def _entry(picture: Path) -> str:
     return ascii((str(picture.resolve()), signature(str(picture))))
 
 
 def _written(folder: Path) -> set[str]:
-    record = folder / _WRITTEN
+    record = folder / PICTURES
     return set(record.read_text(encoding="utf-8").splitlines()) if record.exists() else set()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from toolbox.config import Config
-from toolbox.console import log
+from toolbox.console import log, working
 from toolbox.engine.work_dir import ROOT, WorkDir
 from toolbox.evaluation.scoring import Evaluation, Scorer
 from toolbox.files import claim_numbered, make_dir, write_json
@@ -31,7 +31,8 @@ def write_results(cfg: Config, data: Any, evaluation: Evaluation, source: str | 
     with closing(Studio(folder)) as studio:
         if has_report := cfg.report is not None and scorer.index.labelled:
             studio.warm_up()
-        scorer.main.write(folder, None if is_own else evaluation.found)
+        with working("Writing detections"):
+            scorer.main.write(folder, None if is_own else evaluation.found)
         if not scorer.index.labelled:
             (folder / "metrics.json").unlink(missing_ok=True)
             log.info(

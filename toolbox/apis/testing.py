@@ -10,7 +10,7 @@ from typing import Any
 from toolbox.apis.results import scorer_for, write_results
 from toolbox.checkpoint import Checkpoint
 from toolbox.config import Config
-from toolbox.config.settings import Augmenting, PredictSettings
+from toolbox.config.settings import ROOM, Augmenting, PredictSettings
 from toolbox.config.tree import differences
 from toolbox.console import log, recorded_log
 from toolbox.engine.detection import Detection
@@ -26,6 +26,8 @@ from toolbox.structures.detections import Detections, View
 from toolbox.structures.index import Index, label_table
 from toolbox.structures.process import Process
 
+_FRAMING = [f"data.{key}" for key in ("input_size", "test_size", "size_divisor", "rect", "rect_margin")]
+
 
 def score_checkpoint(
     read_config: Callable[[], Config], checkpoint: str | Path, split: str, tta: bool, launcher: str, device: str | None
@@ -35,9 +37,12 @@ def score_checkpoint(
         joined(device, cfg.dist_params, launcher) as process,
         recorded_log(cfg.log_level if process.is_main else "ERROR"),
     ):
-        saved, data = open_weights(checkpoint), DATASETS.build(cfg.data, "data", "ImageData")
-        if saved.kind != data.kind:
-            raise UserError(f"{checkpoint} is for {saved.kind}, but this config is for {data.kind}. Use its own.")
+        saved, kind = open_weights(checkpoint), DATASETS.resolve(cfg.data, "ImageData")[0].kind
+        if saved.kind != kind:
+            raise UserError(f"{checkpoint} is for {saved.kind}, but this config is for {kind}. Use its own.")
+        # A list of classes is followed later, once their spellings have been matched.
+        merging = {key: value for key, value in saved.class_choice().items() if not isinstance(value, list)}
+        data = DATASETS.build({**merging, **cfg.data}, "data", "ImageData")
         data.load_for_testing(split, saved.meta.get("data", {}))
         saved = _share_classes(saved, data, split)
         _follow(saved, cfg, data)
@@ -53,9 +58,10 @@ def score_checkpoint(
 
 
 def _follow(saved: Checkpoint, cfg: Config, data: Any) -> None:
-    """An export has its own input size, and a model that learnt on tiles needs them unless the config says not."""
+    """A run's weights are tested at its size and on its tiles, unless the user says not. An export has no choice."""
     tile = data.preprocessing().get("tile") if "tile" in cfg.data else saved.preprocessing.get("tile")
-    data.follow((saved.preprocessing if saved.is_exported else data.preprocessing()) | {"tile": tile})
+    is_own = saved.is_exported or (not saved.is_imported and cfg.touched.isdisjoint(_FRAMING))
+    data.follow((saved.preprocessing if is_own else data.preprocessing()) | {"tile": tile})
 
 
 def _share_classes(saved: Checkpoint, data: Any, split: str) -> Checkpoint:
@@ -75,7 +81,16 @@ def _share_classes(saved: Checkpoint, data: Any, split: str) -> Checkpoint:
             "Give the data that it was trained for with --data, or fine-tune it first."
         )
     elif unknown := [name for name in index.classes if name not in saved.classes]:
-        log.warning(f"The checkpoint does not know {listing(unknown)}. Any such objects count as missed.")
+        if (
+            isinstance(saved.class_choice().get("classes"), list)
+            and isinstance(index, Index)
+            and index.unlabelled is None
+        ):
+            log.info(f"The run chose its classes, so {listing(unknown)} count as background, as they did there.")
+            ids = zip(index.classes, index.class_ids or range(len(index.classes)), strict=True)
+            data.indexes[split] = index.with_classes({name: own for name, own in ids if name not in unknown})
+        else:
+            log.warning(f"The checkpoint does not know {listing(unknown)}. Any such objects count as missed.")
     return saved
 
 
@@ -95,7 +110,7 @@ def _detect(
         model = restore_model(saved, name, spec)  # the authors' files leave out the activation
     else:
         model = restore_model(saved, name)
-        if changed := [key for key, *_ in differences(saved.model, spec, "model")]:
+        if changed := [key for key, *_ in differences(saved.model, spec, "model") if key not in ROOM]:
             log.warning(f"The checkpoint's own model is used. The config's differs from it in {listing(changed)}.")
         if saved.preprocessing.get("size") != data.preprocessing().get("size"):
             size = "x".join(map(str, saved.preprocessing["size"]))

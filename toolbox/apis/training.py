@@ -34,7 +34,14 @@ from toolbox.engine.work_dir import WorkDir, place_in
 from toolbox.errors import UserError
 from toolbox.hardware import choose_precision, environment, report_unused_gpus
 from toolbox.models.freezing import freeze, freeze_norms
-from toolbox.models.weights import check_frozen, load_backbone, load_for_fine_tuning, model_spec, to_device
+from toolbox.models.weights import (
+    check_frozen,
+    load_backbone,
+    load_for_fine_tuning,
+    model_spec,
+    thaw_backbone,
+    to_device,
+)
 from toolbox.registry import DATASETS, HOOKS, MODELS, POLICIES, RUNNERS, STEPS, Spec, construct, each, under
 from toolbox.structures.process import Process
 from toolbox.structures.schedule import UNITS, TimedSchedule
@@ -114,6 +121,7 @@ def train_here(
         runner.meta |= record | {"data": runner.data.record(), "planned_epochs": runner.max_epochs}
         runner.meta["config"] = runner.cfg.experiment()
         runner.meta["norm_eval"] = getattr(runner.model, "norm_eval", False)
+        runner.meta["thawed"] = runner.model.is_thawed
 
         # Only now that nothing is left to refuse is a folder taken.
         folder = on_main(partial(start.take_folder, cfg.name, runner.resumed_at, stack))
@@ -188,6 +196,13 @@ def build_runner(
     return runner
 
 
+def _freezes_random_weights(cfg: Config, model: Any) -> bool:
+    """By inheriting a recipe's `frozen_stages`, without its weights."""
+    if not (cfg.model.get("backbone") or {}).get("frozen_stages") or "model.backbone.frozen_stages" in cfg.touched:
+        return False
+    return not cfg.load_from and not getattr(model.backbone, "pretrained", False)
+
+
 @working("Building the model")
 def _build_model(cfg: Config, data: Any, process: Process, resumed: Checkpoint | None) -> nn.Module:
     classes = list(data.indexes["train"].classes)
@@ -197,6 +212,10 @@ def _build_model(cfg: Config, data: Any, process: Process, resumed: Checkpoint |
             log.warning(f"model.{key} has no effect here: {reason}.")
     if hasattr(model, "expect_objects"):
         model.expect_objects(data.most_objects())
+    model.is_thawed = resumed.meta.get("thawed", False) if resumed else _freezes_random_weights(cfg, model)
+    if model.is_thawed:
+        log.info("The backbone starts from random weights, so none of its stages is frozen.")
+        thaw_backbone(model)
     if cfg.freeze:
         freeze(model, cfg.freeze)
     if cfg.model.get("norm_eval") == "auto":

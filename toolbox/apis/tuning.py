@@ -11,9 +11,11 @@ from filelock import FileLock, Timeout
 
 from toolbox.apis.training import train_here
 from toolbox.config import Config, load_config
+from toolbox.config.files import read_config
 from toolbox.config.loading import DataPaths
+from toolbox.config.settings import ROOM
 from toolbox.config.space import Space, default_space, parse_space, value_at
-from toolbox.config.tree import as_source, differences
+from toolbox.config.tree import as_source, differences, flattened
 from toolbox.console import log, table
 from toolbox.engine.hooks import Hook, Runner
 from toolbox.engine.hooks.base import place
@@ -199,7 +201,8 @@ class _Search:
         if best := self._best():
             scales = {key: values.log for key, values in self.space.items()}
             self.studio.order("tune.png", run_plots.search, rows, scales, self.score)
-            source = as_source(self.configured(best.user_attrs["values"]).experiment())
-            self.best_config.write_text(source, encoding="utf-8")
+            ran = flattened(read_config(self.folder / "trials" / str(best.user_attrs["trial"]) / "config.py").values)
+            chosen = self.configured({key: ran[key] for key in ROOM if key in ran} | best.user_attrs["values"])
+            self.best_config.write_text(as_source(chosen.experiment()), encoding="utf-8")
             for row in (row for row in rows if row["trial"] != best.user_attrs["trial"]):
                 shutil.rmtree(self.folder / "trials" / str(row["trial"]) / "weights", ignore_errors=True)

@@ -10,7 +10,7 @@ from typing import Any
 from mmengine.config import ConfigDict
 
 from toolbox.config.documents import SUFFIXES, read_document
-from toolbox.config.tree import merge
+from toolbox.config.tree import differences, flattened, merge
 from toolbox.errors import UserError, suggest
 from toolbox.files import SHIPPED, locate
 
@@ -21,7 +21,7 @@ class Source:
 
     values: dict[str, Any] = field(default_factory=dict)
     homes: dict[str, Path] = field(default_factory=dict)
-    """The last file to set each top-level name."""
+    """The last file to set each top-level name, and each dotted key below it."""
     consumed: dict[str, Path] = field(default_factory=dict)
     """For each name that some file computed other values from, the last such file."""
     idle: set[str] = field(default_factory=set)
@@ -53,7 +53,7 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> Source:
         own = {key: value for key, value in values.items() if not key.startswith("_")}
         return Source(
             merge(source.values, own),
-            source.homes | dict.fromkeys(own, path),
+            source.homes | dict.fromkeys([*own, *flattened(own)], path),
             source.consumed,
             source.idle | own.keys(),
         )
@@ -67,8 +67,9 @@ def read_config(path: Path, children: tuple[Path, ...] = ()) -> Source:
     inherited = ConfigDict(source.values)
     own = _run(tree, path, inherited)
     read = _names_read(tree)
+    edited = [key for key, *_ in differences(source.values, inherited.to_dict()) if "." in key]
     source.values = merge(inherited.to_dict(), own)
-    source.homes |= dict.fromkeys(own, path)
+    source.homes |= dict.fromkeys([*own, *flattened(own), *edited], path)
     source.consumed |= dict.fromkeys(read, path)
     source.idle = (source.idle | own.keys()) - read
     return source

@@ -9,7 +9,7 @@ from toolbox.config.foreign import explain_foreign
 from toolbox.config.overrides import apply_overrides
 from toolbox.config.plugins import import_plugins, portable_name
 from toolbox.config.settings import Config
-from toolbox.config.tree import plain
+from toolbox.config.tree import flattened, plain
 from toolbox.console import log
 from toolbox.errors import UserError, suggest
 from toolbox.files import SHIPPED
@@ -53,7 +53,7 @@ def _resolve(path: Path, overrides: dict[str, Any], data: DataPaths) -> Config:
     if not isinstance(workflow, list) or not all(isinstance(phase, list) for phase in workflow):
         raise UserError("workflow is a list of (mode, epochs) pairs, such as [('train', 1), ('val', 1)].")
     own = (key for files in (source.homes, source.consumed) for key, file in files.items() if not _is_shipped(file))
-    touched = frozenset(given.union(own).intersection(tree))
+    touched = frozenset(key for key in given.union(own, flattened(overrides)) if key.partition(".")[0] in tree)
     # Looking components up imports them, and torch with them. The shipped files are held to theirs by a test.
     check_arguments(Config, {key: tree[key] for key in Config.__dataclass_fields__ if key in touched}, nested=True)
     return Config.from_tree(tree, path.parent.name if path.name == "config.py" else path.stem, touched)

@@ -27,10 +27,8 @@ def import_plugins(names: str | Path | Sequence[str | Path] | None, *folders: Pa
     return paths
 
 
-def import_shipped(names: Sequence[str] | None = None) -> None:
-    """Import those of a checkpoint's plugins that ship with the project, or all that do. The user names any other."""
-    if names is None:
-        names = [portable_name(path) for path in SHIPPED.glob("projects/*_plugin")]
+def import_shipped(names: Sequence[str] = ("projects/det3d_plugin",)) -> None:
+    """Import those of `names` that ship with the project: by default the one with data and checkpoint formats."""
     import_plugins([SHIPPED / name for name in names if is_shipped(SHIPPED / name) and (SHIPPED / name).exists()])
 
 

@@ -1,12 +1,14 @@
 """The top-level keys of a config, with their defaults."""
 
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from toolbox.config.tree import as_source, freeze, plain
+from toolbox.config.overrides import apply_overrides
+from toolbox.config.tree import as_source, flattened, freeze, plain
 from toolbox.console import log
+from toolbox.errors import listing
 from toolbox.files import absolute
 from toolbox.registry import (
     DATASETS,
@@ -26,6 +28,8 @@ from toolbox.registry import (
 )
 from toolbox.structures.detections import View
 
+ROOM = {"test_cfg.max_per_img": 2, "model.rpn.test_candidates": 3, "model.rpn.test_proposals": 3}
+"""Limits on what is found in one image, and how much room each needs for an object."""
 _INVOCATION = ("work_dir", "resume_from", "auto_resume")
 _declared: dict[str, Any] = {}
 
@@ -118,7 +122,7 @@ class Config:
     name: str = "config"
     """What the default work directory is called."""
     touched: frozenset[str] = frozenset()
-    """The top-level keys that the user set or changed, in a file of their own or on the command line."""
+    """The keys, top-level and dotted, that the user set or changed, in a file of their own or on the command line."""
 
     @property
     def has_val_epochs(self) -> bool:
@@ -140,11 +144,13 @@ class Config:
         return construct(cls, values, extras=freeze(extras), name=name, touched=touched)
 
     def with_room_for(self, objects: int) -> "Config":
-        """A recipe's `max_per_img` gives way to an image with more `objects`. The user's own `test_cfg` does not."""
-        if "test_cfg" in self.touched or objects <= (self.test_cfg.max_per_img or objects):
+        """A recipe's limits give way to an image with more `objects`. The user's own do not."""
+        given = flattened({"model": self.model, "test_cfg": vars(self.test_cfg)})
+        short = (key for key in ROOM if key not in self.touched and (given.get(key) or objects) < objects)
+        if not (raised := {key: ROOM[key] * objects for key in short}):
             return self
-        log.info(f"An image has {objects} objects, so test_cfg.max_per_img is raised to {2 * objects}.")
-        return replace(self, test_cfg=replace(self.test_cfg, max_per_img=2 * objects))
+        log.info(f"An image has {objects} objects, so " + listing(f"{k} is raised to {v}" for k, v in raised.items()))
+        return self.from_tree(apply_overrides(self.tree(), raised), self.name, self.touched)
 
     def tree(self) -> dict[str, Any]:
         values = {key: self.extras[key] if key in self.extras else getattr(self, key) for key in self.setting_names()}

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -20,6 +21,8 @@ from toolbox.structures.geometry import Size
 Fit = Callable[[Size], Size]
 KEEP_BYTES = 20 * 2**30
 """Older cache files are deleted while all of them together exceed this."""
+_in_use: WeakSet["ImageCache"] = WeakSet()
+"""This process's own, which are never deleted."""
 
 
 class ImageCache:
@@ -53,6 +56,7 @@ class ImageCache:
                     f"Cannot write the image cache {self.path}: {error.strerror}. Set DETBOX_CACHE to a folder "
                     "with more room, or data.cache=False."
                 ) from None
+            _in_use.add(self)
             self[0]  # once it is mapped, another run may delete it
 
     def __getitem__(self, image: int) -> np.ndarray:
@@ -83,7 +87,7 @@ class ImageCache:
         # A file that another run holds open cannot be deleted on Windows, and stays readable elsewhere.
         with suppress(OSError):
             for file in sorted(folder.glob("*.bin"), key=lambda file: -file.stat().st_mtime):
-                if (total := total + file.stat().st_size) > KEEP_BYTES:
+                if (total := total + file.stat().st_size) > KEEP_BYTES and all(own.path != file for own in _in_use):
                     file.unlink()
 
 

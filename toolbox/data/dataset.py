@@ -1,5 +1,6 @@
 """What the engine and the commands ask of any data set."""
 
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -119,7 +120,9 @@ class DataSet:
 
     def record(self) -> dict[str, Any]:
         """What was decided from the data, for checkpoints to carry."""
-        return {"batch_size": self.batch_size, "images": len(self.indexes["train"])}
+        val = self.indexes.get("val")
+        truth = None if val is None else zlib.crc32(val.boxes.tobytes() + val.labels.tobytes(), len(val))
+        return {"batch_size": self.batch_size, "images": len(self.indexes["train"]), "val_checksum": truth}
 
     def restore(self, record: Mapping[str, Any]) -> None:
         """Take up what an earlier run decided."""

@@ -128,15 +128,18 @@ class ImageData(DataSet):
         self.sizes_vary = self.sizing.varies
         for source, part in zip(self.sources, parts, strict=True):
             self.problems += source.unused()
-            for role in ("train", "val"):
-                self.problems += checks.check_labelled(role, part[role], source.reading.root) if role in part else ()
+            for role in (role for role in ("train", "val") if role in part):
+                # Nothing is held out of a set of backgrounds.
+                if part[role] is not source.held_out or len(part[role].index) or not len(self.indexes[role]):
+                    self.problems += checks.check_labelled(role, part[role], source.reading.root)
         self.problems += checks.check_training(
             splits, self.input_size, self._seen_sizes(), self.sources[0].reading.root
         )
 
     def load_for_testing(self, split: str, record: Mapping[str, Any], images: bool = True) -> None:
         self.restore(record)
-        parts = [{split: source.for_testing(split, images, record.get("held_out", ()))} for source in self.sources]
+        held_out = record.get("held_out", ()), record.get("held_out_files", ())
+        parts = [{split: source.for_testing(split, images, *held_out)} for source in self.sources]
         if not len(self._adopt(parts, strict=False)[split].index):
             self.problems.append(Problem("splits without images", self.sources[0].reading.root, split, None, "error"))
 

@@ -13,9 +13,9 @@ from mmengine import dist
 from toolbox.config.settings import PredictSettings
 from toolbox.console import track
 from toolbox.evaluation.scoring import Scorer
-from toolbox.inference.augmenting import merge_views
+from toolbox.inference.augmenting import merge_parts
 from toolbox.inference.detecting import Detect, Observer
-from toolbox.inference.seams import Part, merge_tiles
+from toolbox.inference.seams import Part
 from toolbox.structures.detections import Detections, View
 from toolbox.structures.process import Process
 
@@ -32,25 +32,30 @@ class Detection:
         self, model: Any, batches: Iterable[Any], count: int, observe: Observer | None = None
     ) -> dict[int, Detections]:
         """Each image's detections in source coordinates, by its position in the split. Whole on rank 0 only."""
-        detect = Detect(copy.deepcopy(model), self.settings, self.device, self.precision)
-        own: list[tuple[int, Part]] = []
-        for batch in track(batches, "Detecting", count):
-            own += (
-                (meta.position, (meta.window, item))
-                for meta, item in zip(batch.meta, detect(batch, observe), strict=True)
-            )
-        parts = defaultdict(list)
-        for image, part in itertools.chain.from_iterable(dist.gather_object(own) or []):
-            parts[image].append(part)
-        return {image: merge_tiles(parts[image], self.settings.nms_iou) for image in sorted(parts)}
+        return self._merged(self._parts(model, batches, count, observe))
 
     def of_views(self, model: Any, data: Any, split: str, process: Process, views: list[View]) -> dict[int, Detections]:
         """As `of_split`, with test-time augmentation if there are several `views`."""
         loaders = (data.eval_loader(split, process, view=view) for view in views)
-        first, *others = (self.of_split(model, loader, len(loader)) for loader in loaders)
-        if not others:
-            return first
-        return {image: merge_views([found[image] for found in (first, *others)], self.settings) for image in first}
+        return self._merged([part for loader in loaders for part in self._parts(model, loader, len(loader), None)])
+
+    def _parts(
+        self, model: Any, batches: Iterable[Any], count: int, observe: Observer | None
+    ) -> list[tuple[int, Part]]:
+        detect = Detect(copy.deepcopy(model), self.settings, self.device, self.precision)
+        own = [
+            (meta.position, (meta.window, item))
+            for batch in track(batches, "Detecting", count)
+            for meta, item in zip(batch.meta, detect(batch, observe), strict=True)
+        ]
+        return list(itertools.chain.from_iterable(dist.gather_object(own) or []))
+
+    def _merged(self, parts: list[tuple[int, Part]]) -> dict[int, Detections]:
+        by_image = defaultdict(list)
+        for image, part in parts:
+            by_image[image].append(part)
+        images = track(sorted(by_image), "Joining", len(by_image))
+        return {image: merge_parts(by_image[image], self.settings) for image in images}
 
     def guess_seconds(self, model: Any, loader: Any, scorer: Scorer, deadline: float) -> float:
         """How long detecting and scoring a split will take: from its first batches, of which one only warms up."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from toolbox.checkpoint import Checkpoint, fetch, load_checkpoint
 from toolbox.config import Config
+from toolbox.config.settings import ROOM
 from toolbox.config.tree import LENGTH_KEYS, differences, merge
 from toolbox.console import log
 from toolbox.engine.distributed import in_torchrun, is_restart, job_name
@@ -19,7 +20,7 @@ _LENGTHS = tuple(f"runner.{key}" for key in LENGTH_KEYS)
 _INCIDENTAL = (
     *(*_LENGTHS, "data.workers_per_gpu", "data.cache", "data.painter", "data.test", "evaluation", "checkpoint_config"),
     *("log_config", "log_level", "dist_params", "compile", "deterministic", "workflow", "plugin_dir"),
-    *("report", "reserve_memory", "tta", "test_cfg.max_per_img"),
+    *("report", "reserve_memory", "tta", *ROOM),
 )
 """Settings that may change without making a run another experiment."""
 _SCORING = ("data.root", "data.format", "data.val", "data.val_fraction", "data.split_seed", "data.labelled_classes")
@@ -135,7 +136,7 @@ def load_resumable(file: Path, cfg: Config, train: Index, processes: int) -> Che
             "To start a new run from its weights, use --load-from."
         )
     changes = _changes(checkpoint, cfg)
-    fatal = [key for key in changes if _is_under(key, ("model", "optimizer.type"))]
+    fatal = [key for key in changes if _is_under(key, ("model", "optimizer.type")) and key not in ROOM]
     if cfg.auto_resume:
         fatal = [key for key in changes if not _is_under(key, _INCIDENTAL)]
     if fatal:

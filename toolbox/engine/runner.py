@@ -6,7 +6,6 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -200,8 +199,7 @@ class EpochBasedRunner:
         try:
             self.call_hook("before_run")
             self.call_hook("before_train")
-            saves = self.cfg.checkpoint_config is not None
-            with deferred_signals() if saves else nullcontext(self.interrupted) as self.interrupted:
+            with deferred_signals() as self.interrupted:
                 self._follow_workflow()
                 self.call_hook("settle")
             if any_rank(self.interrupted.is_set())[0]:

@@ -40,7 +40,7 @@ class COCOMetric(Metric):
     def __init__(self, index: Index, backend: Backend = "hotcoco", max_per_img: int | None = None) -> None:
         super().__init__(index)
         self.backend = backend
-        densest = np.bincount(index.images * len(index.classes) + index.labels).max(initial=0)
+        densest = np.unique(index.images * len(index.classes) + index.labels, return_counts=True)[1].max(initial=0)
         self.cap = COCO_CAP if densest <= COCO_CAP else max_per_img and max(max_per_img, COCO_CAP)
         self.max_per_img = max_per_img
         if max_per_img and (most := np.bincount(index.images[~index.crowd]).max(initial=0)) > max_per_img:

@@ -11,7 +11,7 @@ SCORES = np.arange(1001) / 1000
 """The thresholds that are tried."""
 RECALLS = np.linspace(0, 1, 101)
 """Where COCO reads the precision."""
-_LOWEST, _FEW_HITS = 0.05, 5
+LOWEST, FEW_HITS = 0.05, 5
 """A lucky hit would otherwise pull a threshold down into the noise."""
 
 
@@ -52,7 +52,7 @@ class Sweep:
             self.precision[curve.label] = np.append(0, curve.precision)[passing]
             self.recall[curve.label] = np.append(0, curve.recall)[passing]
         self.f1 = 2 * self.precision * self.recall / np.maximum(self.precision + self.recall, 1e-12)
-        usable = np.nan_to_num(self.f1) * (SCORES >= _LOWEST)
+        usable = np.nan_to_num(self.f1) * (SCORES >= LOWEST)
         total = usable.sum(axis=0)
         common = _last_peak(total).stop - 1 if total.any() else int(np.searchsorted(SCORES, DEFAULT_SCORE_THR))
         self.common_threshold = float(SCORES[common])
@@ -61,7 +61,7 @@ class Sweep:
         peaks = (_last_peak(row) if row.any() else range(common, common + 1) for row in usable)
         own = np.array([peak[len(peak) // 2] for peak in peaks], np.int64)
         hits = np.nan_to_num(self.recall[np.arange(len(own)), own] * wanted).round()
-        self.steps = np.where(hits < _FEW_HITS, np.maximum(own, common), own)
+        self.steps = np.where(hits < FEW_HITS, np.maximum(own, common), own)
         self.thresholds = SCORES[self.steps]
         """(C,) each class's own best, or the common one if it has no hit, or too few to justify a lower one."""
 

@@ -23,8 +23,8 @@ class Matching:
     def __init__(self, index: Index, images: np.ndarray, detections: Detections, cap: int | None = None) -> None:
         self.index, self.wanted, self.crowds = index, object_counts(index), index.crowd | index.difficult
         order = np.lexsort((image_ranks(index)[images], -detections.scores, detections.labels))
-        if cap:
-            order = order[_ranks((images * len(index.classes) + detections.labels)[order], cap) < cap]
+        if cap and np.bincount(images).max(initial=0) > cap:
+            order = order[_ranks((images * len(index.classes) + detections.labels)[order]) < cap]
         images, detections = images[order], detections[order]
         pairs = find_overlaps(index, images, detections, IOU, self.crowds)
         pairs = pairs.rows(np.lexsort((-pairs.objects, -pairs.ious, self.crowds[pairs.objects], pairs.detections)))
@@ -67,10 +67,8 @@ def image_ranks(index: Index) -> np.ndarray:
     return index.image_ids.argsort(kind="stable").argsort()
 
 
-def _ranks(groups: np.ndarray, cap: int) -> np.ndarray:
-    """Each item's place within its group; or zeros, which are quicker, if no group has more than `cap`."""
-    ranks, counts = np.zeros_like(groups), np.bincount(groups)
-    if counts.max(initial=0) > cap:
-        order = groups.argsort(kind="stable")
-        ranks[order] = np.arange(len(groups)) - (counts.cumsum() - counts)[groups[order]]
+def _ranks(groups: np.ndarray) -> np.ndarray:
+    """Each item's place within its group."""
+    ranks, order = np.zeros_like(groups), groups.argsort(kind="stable")
+    ranks[order] = np.arange(len(groups)) - groups[order].searchsorted(groups[order])
     return ranks

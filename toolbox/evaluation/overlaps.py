@@ -49,8 +49,8 @@ def find_overlaps(
     keys = images if any_class else images * classes + detections.labels
     object_keys = index.images if any_class else index.images * classes + index.labels
     order = object_keys.argsort(kind="stable")
-    totals = np.bincount(object_keys, minlength=len(index) * max(1, classes))
-    counts, starts = totals[keys], (totals.cumsum() - totals)[keys]
+    starts, ends = (object_keys[order].searchsorted(keys, side) for side in ("left", "right"))
+    counts = ends - starts
     grow = np.array([0, 0, 1.0, 1.0]) * inclusive
     boxes, truth = detections.boxes + grow, index.boxes + grow
     areas, truth_areas = (np.multiply(*box_sides(part).T) for part in (boxes, truth))

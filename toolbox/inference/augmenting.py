@@ -1,5 +1,6 @@
 """Test-time augmentation: joining what several views of one image found."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,8 +8,18 @@ import torch
 from torchvision.ops import batched_nms
 
 from toolbox.config.settings import PredictSettings
+from toolbox.inference.seams import Part, merge_tiles
 from toolbox.models.boxes import iou
 from toolbox.structures.detections import Detections
+
+
+def merge_parts(parts: Sequence[Part], settings: PredictSettings) -> Detections:
+    """One image's detections, from each view of each of its tiles."""
+    by_tile = defaultdict(list)
+    for window, found in parts:
+        by_tile[window].append(found)
+    tiles = [(window, merge_views(own, settings) if len(own) > 1 else own[0]) for window, own in by_tile.items()]
+    return merge_tiles(tiles, settings.nms_iou)
 
 
 def merge_views(views: Sequence[Detections], settings: PredictSettings) -> Detections:

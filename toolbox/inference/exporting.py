@@ -16,7 +16,7 @@ from toolbox.console import working
 from toolbox.data.framing import Framing
 from toolbox.data.pipeline import Pipeline
 from toolbox.data.transforms import Letterbox, Resize
-from toolbox.errors import DetboxError, UserError
+from toolbox.errors import DetboxError
 from toolbox.extras import import_extra
 from toolbox.models.grid import pick
 from toolbox.models.layers.folding import fold_norms
@@ -112,8 +112,6 @@ def _explained() -> Iterator[None]:
 @working("Tracing the model")
 def to_onnx(model: Any, saved: Checkpoint, has_nms: bool) -> Any:
     """A `ModelProto` for any batch size. Under `data.rect` it also takes any height and width."""
-    if saved.kind != "images":
-        raise UserError("Only 2D detectors can be exported. Run this one with toolbox.Predictor.")
     translations, framing = _translations(), Framing.of(saved.preprocessing)
     width, height = (6 * framing.divisor, 8 * framing.divisor) if framing.rect else framing.size
     inputs: dict[str, Tensor] = {"images": torch.zeros(2, height, width, 3, dtype=torch.uint8)}
@@ -160,4 +158,5 @@ def facts_of(saved: Checkpoint, has_nms: bool) -> dict[str, str]:
         }
     facts = {key: getattr(saved, key) for key in ("classes", "class_ids", "preprocessing", "test_cfg")}
     facts |= {"score_thr": saved.score_thresholds(), "resize": resize, "has_nms": has_nms}
+    facts["run"] = {"held_out": saved.meta.get("data", {}).get("held_out", []), "classes": saved.class_choice()}
     return {name: json.dumps(value) for name, value in facts.items()}

@@ -1,7 +1,6 @@
 """Prediction from a checkpoint, or an exported file, alone."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,11 +15,12 @@ from toolbox.config.settings import Augmenting, PredictSettings
 from toolbox.data.threads import map_in_threads, read_ahead
 from toolbox.errors import UserError, suggest
 from toolbox.hardware import choose_device, prediction_precision
-from toolbox.inference.augmenting import merge_views
+from toolbox.inference.augmenting import merge_parts
 from toolbox.inference.detecting import Detect
 from toolbox.inference.opening import model_of, open_weights
 from toolbox.inference.prediction import Prediction
-from toolbox.inference.seams import Part, merge_tiles
+from toolbox.inference.runtimes import ONE_SIZE
+from toolbox.inference.seams import Part
 from toolbox.inference.sources import Found
 from toolbox.inference.video import Video
 from toolbox.registry import INPUTS, construct
@@ -58,9 +58,7 @@ class Predictor:
         self.classes, self.class_ids, self.batch_size = saved.classes, saved.class_ids, batch_size
         device = "auto" if saved.is_exported and device in (None, "auto") else choose_device(device)
         if tta and saved.is_exported and not saved.preprocessing.get("rect"):
-            raise UserError(
-                "This export takes one input size, so it cannot do test-time augmentation. Use its checkpoint."
-            )
+            raise UserError(ONE_SIZE)
         model = model_of(saved, checkpoint, device)
         self.preprocessing = saved.preprocessing | ({} if tile is None else {"tile": tile or None})
         self.input = INPUTS.get(saved.kind)(self.preprocessing)
@@ -157,16 +155,12 @@ class Predictor:
                 yield error
 
     def _detect(self, sources: list[Any]) -> Iterator[Detections]:
-        views: list[list[Detections]] = [[] for _ in sources]
+        parts: list[list[Part]] = [[] for _ in sources]
         for view in self.views:
-            parts: dict[int, list[Part]] = defaultdict(list)
             for rows, batch in self.input.batches(sources, self.batch_size, view):
                 for row, meta, own in zip(rows, batch.meta, self.detect(batch), strict=True):
                     parts[row].append((meta.window, own))
-            for row, tiles in parts.items():
-                views[row].append(merge_tiles(tiles, self.detect.settings.nms_iou))
-        merged = (merge_views(own, self.detect.settings) if len(own) > 1 else own[0] for own in views)
-        return (detections.passing(self.thresholds) for detections in merged)
+        return (merge_parts(own, self.detect.settings).passing(self.thresholds) for own in parts)
 
 
 def _is_live(item: Any) -> bool:

@@ -15,7 +15,8 @@ from toolbox.models.suppression import suppress
 from toolbox.structures.detections import Detections
 
 Run = Callable[[Mapping[str, np.ndarray]], list[np.ndarray]]
-FACTS = ("classes", "class_ids", "score_thr", "preprocessing", "test_cfg", "resize", "has_nms")
+FACTS = ("classes", "class_ids", "score_thr", "preprocessing", "test_cfg", "resize", "has_nms", "run")
+ONE_SIZE = "This export takes one input size, so it cannot do test-time augmentation. Use its checkpoint."
 _UNWANTED_PROVIDERS = ("AzureExecutionProvider", "TensorrtExecutionProvider")
 """One is remote. The other takes minutes for each input size, and is listed whether or not TensorRT is installed."""
 
@@ -92,8 +93,11 @@ def read_facts(path: Path) -> Checkpoint:
     if not set(FACTS) <= given.keys():
         raise FileError(path, "it lacks the metadata that `detbox export` writes. Export it from its checkpoint")
     facts = {name: json.loads(given[name]) for name in FACTS}
-    meta = {"thresholds": facts["score_thr"], "has_nms": facts["has_nms"]}
-    meta["data"] = {"intensity_range": facts["preprocessing"].get("intensity_range")}
+    meta = {"thresholds": facts["score_thr"], "has_nms": facts["has_nms"], "config": {"data": facts["run"]["classes"]}}
+    meta["data"] = {
+        "intensity_range": facts["preprocessing"].get("intensity_range"),
+        "held_out": facts["run"]["held_out"],
+    }
     return Checkpoint(
         {}, {}, facts["classes"], facts["class_ids"], facts["preprocessing"], facts["test_cfg"], meta=meta
     )
@@ -112,9 +116,7 @@ class ExportedModel:
 
     def __call__(self, images: torch.Tensor) -> np.ndarray:
         if self.size not in (None, tuple(images.shape[:1:-1])):
-            raise UserError(
-                "This export takes one input size, so it cannot do test-time augmentation. Use its checkpoint."
-            )
+            raise UserError(ONE_SIZE)
         return images.permute(0, 2, 3, 1).cpu().numpy()
 
     def predict(self, images: np.ndarray, score_thr: float, **settings: Any) -> list[Detections]:

@@ -52,8 +52,18 @@ def merge_tiles(parts: Sequence[Part], nms_iou: float) -> Detections:
     merged, pieces = boxes[leaders], is_credible & ~is_whole[leaders][objects]
     np.minimum.at(merged[:, :2], objects[pieces], boxes[pieces, :2])
     np.maximum.at(merged[:, 2:], objects[pieces], boxes[pieces, 2:])
-    kept = batched_nms(*map(torch.from_numpy, (merged, best, labels[leaders])), nms_iou).numpy()
-    return Detections(merged, best, labels[leaders])[kept]
+    return _suppressed(Detections(merged, best, labels[leaders]), windows, nms_iou)
+
+
+def _suppressed(found: Detections, windows: np.ndarray, nms_iou: float) -> Detections:
+    """NMS, one tile at a time: boxes that overlap do so in some tile, and all at once would take quadratic time."""
+    is_kept, (left, top, right, bottom) = np.ones(len(found), bool), found.boxes.T.copy()
+    for x0, y0, x1, y1 in windows.tolist():
+        rows = np.flatnonzero(is_kept & (left < x1) & (right > x0) & (top < y1) & (bottom > y0))
+        columns = (torch.from_numpy(column[rows]) for column in (found.boxes, found.scores, found.labels))
+        is_kept[np.delete(rows, batched_nms(*columns, nms_iou).numpy())] = False
+    order = np.argsort(-found.scores, kind="stable")
+    return found[order[is_kept[order]]]
 
 
 def _links(found: Detections, first: np.ndarray, second: np.ndarray, strip: np.ndarray) -> np.ndarray:

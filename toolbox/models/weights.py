@@ -89,6 +89,8 @@ def load_for_fine_tuning(model: Any, classes: Sequence[str], checkpoint: Checkpo
                 f"The new model will not detect {listing(dropped, 5)}. Carrying weights over does not prevent "
                 "forgetting: to keep a class, train on data that labels it too."
             )
+    elif not same_classes and checkpoint.classes and not hasattr(getattr(model, "head", None), "adapt_classes"):
+        log.warning("The classes differ, but this head has no adapt_classes, so none is carried over by name.")
     for keys, fate in (
         ([key for key in own if key not in offered], "are not in the file, and start from random values"),
         ([key for key in own if key in offered and key not in fitting], "have another shape, and were skipped"),
@@ -109,6 +111,11 @@ def _is_other_family(model: Any, checkpoint: Checkpoint, fitting: Collection[str
     heads = [key for key in checkpoint.weights if key.startswith("head.")]
     is_whole = all(key in fitting for key in backbone.state_dict(prefix="backbone."))
     return bool(heads) and not is_whole and model.state_dict().keys().isdisjoint(heads)
+
+
+def thaw_backbone(model: Any) -> None:
+    """Undo `frozen_stages`."""
+    model.backbone.requires_grad_(True).frozen_stages = 0
 
 
 def check_frozen(model: Any, loaded: Collection[str] = ()) -> None:

@@ -70,6 +70,7 @@ class Index:
             return self
         kept = self.keep_objects(mask[self.images])
         columns = {name: getattr(self, name)[mask] for name in PER_IMAGE}
+        columns["unlabelled"] = None if self.unlabelled is None else self.unlabelled[mask]
         return replace(kept, images=(np.cumsum(mask) - 1)[kept.images], **columns)
 
     def with_problems(self, problems: Sequence[Problem]) -> "Index":

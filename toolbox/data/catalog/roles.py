@@ -45,7 +45,10 @@ class Roles:
             whole = splits["train"]
             mask = hold_out(whole.index.files.tolist(), whole.facts, whole.index.has_objects(), fraction, seed)
             splits["train"], self.held_out = whole.keep(~mask), whole.keep(mask)
-            log.info(f"{self.reading.root} has no val split, so {mask.sum()} of its {len(mask)} images are held out.")
+            log.info(
+                f"{self.reading.root} has no val split, so {mask.sum()} of its {len(mask)} images are held out."
+                + " To train on them too, set data.val_fraction=0." * bool("val" not in wanted and fraction)
+            )
         elif not self.named.get("train") and role_of(train[0]) == "trainval" and role_of(val[0]) == "val":
             splits["train"] = splits["train"].keep(
                 ~np.isin(splits["train"].index.files, self._read("val", val).index.files)
@@ -70,12 +73,13 @@ class Roles:
             if len(index)
         ]
 
-    def for_testing(self, split: str, images: bool, held_out: Collection[int]) -> Split:
-        """`held_out` has the digests of the images that a run set aside, if it made its own val split."""
+    def for_testing(self, split: str, images: bool, digests: Sequence[int], files: Sequence[str]) -> Split:
+        """`digests` or `files` name the images that a run set aside, if it made its own val split."""
         if split not in ("train", "val") or self.names("val"):
             return self._read(split, self.names(split), images)
         whole = self._read("train", self.names("train"), images)
-        if (mask := np.isin(whole.facts["digest"], np.array(list(held_out), np.uint64))).any():
+        mask = np.isin(whole.facts["digest"], np.array(digests, np.uint64))
+        if (mask := mask | np.isin(whole.index.files.astype(str), np.array(files, str))).any():
             log.info(f"{self.reading.root} has no val split, so the one that this run made is used.")
             return whole.keep(mask if split == "val" else ~mask)
         log.info(f"{self.reading.root} is not split, so all of its {len(whole.index)} images are used.")

@@ -93,6 +93,7 @@ class Reading:
         return Split(index, facts[usable])
 
 
+@working("Listing files")
 def open_source(root: str, format: Spec | None, images: str | None, exif: Exif, wrong_size: WrongSize) -> Reading:
     """The one reading of a folder, a ZIP, or the file that describes a data set."""
     path = absolute(root)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from toolbox.console import working
 from toolbox.data.catalog.remembering import cache_path, load_arrays, save_arrays
 from toolbox.data.formats.roles import role_of
 
@@ -51,6 +52,7 @@ def photo_groups(files: Sequence[str], facts: np.ndarray) -> np.ndarray:
     return kept["groups"]
 
 
+@working("Looking for copies")
 def _group_photos(files: Sequence[str], facts: np.ndarray) -> np.ndarray:
     from scipy.sparse import coo_array, csgraph  # a third of a second, which most commands can do without
     from scipy.spatial import KDTree
@@ -59,8 +61,13 @@ def _group_photos(files: Sequence[str], facts: np.ndarray) -> np.ndarray:
     originals = [
         _ROBOFLOW_COPY.sub("", name) if ".rf." in name else file for name, file in zip(names, files, strict=True)
     ]
-    equal = _first_alike(facts["digest"])
-    links = [np.stack([np.arange(count), first]) for first in (equal, _first_alike(np.array(originals, str)))]
+    links = [np.stack([np.arange(count), _first_alike(alike)]) for alike in (facts["digest"], np.array(originals, str))]
+
+    def linked() -> np.ndarray:
+        edges = np.concatenate(links, axis=1)
+        return csgraph.connected_components(coo_array((np.ones(edges.shape[1]), tuple(edges)), (count, count)))[1]
+
+    certain = linked()
     thumbnails = facts["thumbnail"].astype(np.float32).reshape(count, 64, 3)
     if len(telling := np.flatnonzero(thumbnails.std(axis=1).max(axis=1) > 2 * _ALIKE)):  # flat pictures all look alike
         # A tree is quick in few dimensions, so find neighbours by 12 and confirm them by all.
@@ -69,10 +76,9 @@ def _group_photos(files: Sequence[str], facts: np.ndarray) -> np.ndarray:
         rows, columns = np.nonzero((near < len(telling)) & (near != np.arange(len(telling))[:, None]))
         pairs = telling[np.stack([rows, near[rows, columns]])]
         links.append(pairs[:, abs(thumbnails[pairs[0]] - thumbnails[pairs[1]]).max(axis=(1, 2), initial=0) < _ALIKE])
-    edges = np.concatenate(links, axis=1)
-    groups = csgraph.connected_components(coo_array((np.ones(edges.shape[1]), tuple(edges)), (count, count)))[1]
+    groups = linked()
     # A fixed camera makes every frame a look-alike. So large a group is a scene, not a photo.
-    groups = np.where(np.bincount(groups)[groups] > max(12, count / 10), count + equal, groups)
+    groups = np.where(np.bincount(groups)[groups] > max(12, count / 10), count + certain, groups)
     by_name = np.array(sorted(range(count), key=lambda image: (len(names[image]), names[image])), np.int64)
     return by_name[_first_alike(groups[by_name])][np.argsort(by_name)]
 

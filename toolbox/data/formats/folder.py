@@ -20,6 +20,7 @@ Parts = tuple[str, ...]
 
 _IMAGE_FOLDERS = {"images", "jpegimages", "image", "imgs", "img"}
 _LABEL_FOLDERS = {"annotations", "annotation", "labels", "label", "xml", "xmls", "json"}
+_FEW = 8
 
 
 class Folder:
@@ -111,6 +112,9 @@ class Folder:
         self, images: list[str], hint: Parts, role: str | None, name: str, folders: Sequence[str] = ()
     ) -> str | None:
         """Of images that share a stem, the one whose folder is most like `hint`, and not of another split."""
+        if len(images) > _FEW:  # with 001.jpg in each of a thousand folders, ranking them all would take too long
+            keys = [_telling(hint), *[_telling(folders)] * bool(folders and not role)]
+            images = next(filter(None, (self._by_place.get((stem_of(images[0]), key)) for key in keys)), images)
         images = [image for image in images if self._may_hold(folder_of(image), hint, role)]
         if len(images) < 2:
             return images[0] if images else None
@@ -140,7 +144,7 @@ class Folder:
         return digest.hexdigest()
 
     def _forget_images(self) -> None:
-        for name in ("images", "by_stem", "image_roles", "_image_places"):
+        for name in ("images", "by_stem", "image_roles", "_by_place", "_image_places"):
             vars(self).pop(name, None)
 
     def _root_of(self, folder: str) -> str:
@@ -153,6 +157,13 @@ class Folder:
 
     def _split_of_folder(self, folder: str) -> str:
         return split_of(Path(self._root_of(folder)), Path(folder))
+
+    @cached_property
+    def _by_place(self) -> dict[tuple[str, Parts], list[str]]:
+        by_place = defaultdict(list)
+        for image in self.images:
+            by_place[stem_of(image), _telling(self.parts(folder_of(image)))].append(image)
+        return by_place
 
     @cached_property
     def _image_places(self) -> set[Parts]:
@@ -169,6 +180,10 @@ class Folder:
             (*place[:i], name, *place[i + 1 :]) for i, own in enumerate(place) if own not in hint for name in others
         )
         return self._image_places.isdisjoint(rivals)
+
+
+def _telling(parts: Sequence[str]) -> Parts:
+    return tuple(dict.fromkeys(part for part in parts if part not in _IMAGE_FOLDERS and part not in _LABEL_FOLDERS))
 
 
 def kinship(first: Parts, second: Parts) -> tuple[bool, int]:

@@ -3,6 +3,7 @@
 Paths are strings here: a Path object for each of a million files would cost more than reading them.
 """
 
+import ast
 import filecmp
 import os
 import unicodedata
@@ -10,11 +11,14 @@ from collections import defaultdict
 from pathlib import Path
 
 from toolbox.errors import UserError
+from toolbox.files import signature
 
 MAX_FILES = 5_000_000
 _NOT_DATA = {"__macosx", "__pycache__", "lost+found", "work_dirs"}
 _MASK_FOLDERS = {"segmentationclass", "segmentationobject", "masks"}
-_OUR_OUTPUT = ({"train.log", "config.py"}, {".detbox-pictures"}, {"detections.json", "ground_truth.json"})
+_OUR_OUTPUT = ({"train.log", "config.py"}, {"detections.json", "ground_truth.json"})
+PICTURES, MODEL_LABELLED = ".detbox-pictures", "model_labelled"
+"""What prediction leaves in its folder: a list of its pictures, each with its signature, and its data sets."""
 
 
 def list_files(top: str) -> dict[str, list[str]]:
@@ -23,11 +27,16 @@ def list_files(top: str) -> dict[str, list[str]]:
     def refuse(error: OSError) -> None:
         raise UserError(f"Cannot list {error.filename}: {error.strerror}.")
 
-    listing, count = defaultdict(list), 0
+    listing, count, drawn = defaultdict(list), 0, dict[str, set[tuple[str, int]]]()
     for folder, inner, names in os.walk(top, onerror=refuse, followlinks=True):
         if folder != top and _is_no_data(folder, names):
             inner.clear()
             continue
+        if folder != top and PICTURES in names:
+            drawn[folder] = _pictures(folder)
+            inner[:] = [name for name in inner if not name.startswith(MODEL_LABELLED)]
+        for ours in (pictures for root, pictures in drawn.items() if is_within(folder, root)):
+            names = [name for name in names if (name, signature(os.path.join(folder, name))[0]) not in ours]
         inner[:] = sorted(name for name in inner if name[0] != "." and name.lower() not in _NOT_DATA)
         inner[:] = [name for name in inner if not _leads_back(os.path.join(folder, name))]
         if (count := count + len(names)) > MAX_FILES:
@@ -37,6 +46,12 @@ def list_files(top: str) -> dict[str, list[str]]:
             if name[0] != ".":
                 listing[suffix_of(name)].append(prefix + name)
     return listing
+
+
+def _pictures(folder: str) -> set[tuple[str, int]]:
+    """The name and size of each picture that prediction drew, which still hold when the folder has moved."""
+    entries = map(ast.literal_eval, Path(folder, PICTURES).read_text(encoding="utf-8").splitlines())
+    return {(os.path.basename(file), facts[0]) for file, facts in entries if MODEL_LABELLED not in file}
 
 
 def _is_no_data(folder: str, names: list[str]) -> bool:

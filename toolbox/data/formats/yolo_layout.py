@@ -29,9 +29,10 @@ class Layout:
 
     def names_for(self, label_folder: str) -> tuple[str, dict[int, str]]:
         """The list of classes nearest to a folder of labels, and its file. LabelImg leaves one in each folder."""
-        nearness = {file: len(os.path.commonpath([folder_of(file), label_folder])) for file in self.names}
-        nearest = [file for file in self.names if nearness[file] == max(nearness.values())]
-        nearest = [file for file in nearest if folder_of(file) == label_folder] or nearest
+        if not (nearest := [file for file in self.names if folder_of(file) == label_folder]):
+            nearness = {file: len(os.path.commonpath([folder_of(file), label_folder])) for file in self.names}
+            most = max(nearness.values())
+            nearest = [file for file in self.names if nearness[file] == most]
         _require_agreement({file: self.names[file] for file in nearest})
         return max(((file, self.names[file]) for file in nearest), key=lambda pair: len(pair[1]))
 

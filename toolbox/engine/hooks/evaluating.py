@@ -9,13 +9,14 @@ from typing import Any, Literal
 
 from mmengine import dist
 
-from toolbox.checkpoint import load_checkpoint
+from toolbox.checkpoint import Checkpoint, load_checkpoint
 from toolbox.config.settings import PredictSettings
 from toolbox.console import FILE_ONLY, log
 from toolbox.engine.detection import Detection
 from toolbox.engine.distributed import RunningMeans, on_main
 from toolbox.engine.fitness import Fitness
 from toolbox.engine.hooks.base import Hook, Runner, place
+from toolbox.engine.records import read_meta
 from toolbox.engine.step import with_total
 from toolbox.engine.work_dir import WorkDir
 from toolbox.evaluation.coco import Backend
@@ -103,6 +104,20 @@ class EvalHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         self._stop_if_stalled(runner, runner.done)
+        folder, now = WorkDir(runner.work_dir), runner.meta["data"]["val_checksum"]
+
+        def stale_best() -> Checkpoint | None:
+            meta = runner.iter and folder.best.exists() and read_meta(folder.best)
+            return (
+                load_checkpoint(folder.best) if meta and meta["data"].get("val_checksum") not in (None, now) else None
+            )
+
+        if best := on_main(stale_best):
+            log.info("The val split has changed, so best.pt is scored on it before later epochs compete with it.")
+            scores = self._evaluate(restore_model(best, folder.best), None).scores
+            if runner.process.is_main:
+                data = best.meta["data"] | {"val_checksum": now}
+                folder.publish(replace(best, meta=best.meta | scores.record() | {"data": data}))
 
     def after_train_epoch(self, runner: Runner) -> None:
         self.is_behind = not runner.is_last_epoch and not self._is_due(runner)

@@ -56,7 +56,7 @@ class LogHook(Hook):
         self.first, self.total = 0, runner.schedule.iters_per_epoch
         if runner.schedule.unit == "iter":
             self.title, self.first, self.total = "Iteration", runner.done, runner.max_iters
-        self.update_bar = self.bar.enter_context(working(self.title, self.total))
+        self.update_bar = self.bar.enter_context(working(self.title, self.total, has_lines=True))
         self.update_bar(completed=self.first + runner.position)
         self._open_window()
 
