@@ -19,6 +19,7 @@ from toolbox.engine.hooks import Hook, Runner
 from toolbox.evaluation.coco_files import ground_truth
 from toolbox.evaluation.scoring import Scorer
 from toolbox.hardware import choose_precision
+from toolbox.heap import keep_freed_memory
 from toolbox.models.weights import load_backbone, restore_model
 from toolbox.registry import DATASETS, HOOKS, MODELS
 from toolbox.structures.detections import Detections
@@ -82,6 +83,7 @@ def validation(turn: Turn) -> None:
     cfg, data = opened(turn)
     model, batches = restore_model(weights(turn, cfg, data), "weights"), data.eval_loader("val", Process(turn.device))
     scorer, precision = Scorer(data.indexes["val"], ["coco"], None, "hotcoco"), choose_precision("auto", turn.device)
+    keep_freed_memory(all_of_it=False)  # as `detbox test` does
     while True:
         found = Detection(cfg.test_cfg, turn.device, precision).of_split(model, batches, len(batches))
         turn.lap(len(found), mAP=scorer.score(found).summary["mAP"])

@@ -60,7 +60,7 @@ def prediction(turn: Turn) -> None:
     if turn.runtime:
         runtime, _, precision = turn.runtime.partition(" ")
         quantised = {"int8": True, "data": turn.yolo} if precision == "int8" else {}
-        model = YOLO(model.export(format=runtime, imgsz=turn.size, simplify=False, **quantised), task="detect")
+        model = YOLO(model.export(format=runtime, imgsz=turn.size, **quantised), task="detect")
         model.add_callback("on_predict_start", lambda _: torch.set_num_threads(THREADS))
         settings |= {"channels_last": False}
     while True:

@@ -19,6 +19,7 @@ from toolbox.errors import UserError, listing
 from toolbox.evaluation.metric import Scores
 from toolbox.evaluation.scoring import Evaluation
 from toolbox.hardware import choose_precision
+from toolbox.heap import keep_freed_memory
 from toolbox.inference.opening import model_of, open_weights
 from toolbox.models.weights import model_spec, restore_model
 from toolbox.registry import DATASETS
@@ -50,6 +51,7 @@ def score_checkpoint(
         scorer = scorer_for(cfg, data, split)
         if "tta" in cfg.touched and cfg.tta != Augmenting() and not tta:
             log.warning("tta has no effect here: --tta is not given.")
+        keep_freed_memory(all_of_it=False)
         began = time.perf_counter()
         found = _detect(cfg, saved, checkpoint, data, split, process, cfg.tta.views() if tta else [View()])
         speed = len(scorer.index) / (time.perf_counter() - began)

@@ -15,6 +15,7 @@ from toolbox.config.settings import Augmenting, PredictSettings
 from toolbox.data.threads import map_in_threads, read_ahead
 from toolbox.errors import UserError, suggest
 from toolbox.hardware import choose_device, prediction_precision
+from toolbox.heap import keep_freed_memory
 from toolbox.inference.augmenting import merge_parts
 from toolbox.inference.detecting import Detect
 from toolbox.inference.opening import model_of, open_weights
@@ -60,6 +61,7 @@ class Predictor:
         if tta and saved.is_exported and not saved.preprocessing.get("rect"):
             raise UserError(ONE_SIZE)
         model = model_of(saved, checkpoint, device)
+        keep_freed_memory(all_of_it=False)
         self.preprocessing = saved.preprocessing | ({} if tile is None else {"tile": tile or None})
         self.input = INPUTS.get(saved.kind)(self.preprocessing)
         self.thresholds, wanted = saved.score_thresholds(score_thr), [classes] if isinstance(classes, str) else classes

@@ -20,7 +20,8 @@ _ONEDNN = torch.ops.mkldnn
 
 class _Packed(nn.Conv2d):
     activation = "none"
-    packed: Tensor | None = None
+    packed: tuple[torch.Size, Tensor] | None = None
+    """For inputs of one shape. For another, oneDNN would convert them at every call, far more slowly than it packs."""
     matrix: Tensor | None = None
     """The weights, if it is a plain 1 x 1."""
 
@@ -32,10 +33,13 @@ class _Packed(nn.Conv2d):
         if self.matrix is not None and x.numel() <= _FEW_PIXELS * self.in_channels:
             y = nn.functional.linear(x.permute(0, 2, 3, 1), self.matrix, self.bias).permute(0, 3, 1, 2)
             return y if self.activation == "none" else _IN_PLACE[self.activation](y, inplace=True)
-        if self.packed is None:
-            self.packed = _ONEDNN._reorder_convolution_weight(self.weight.detach(), *geometry, x.shape)
+        if (packed := self.packed) is None or packed[0] != x.shape:
+            packed = self.packed = (
+                x.shape,
+                _ONEDNN._reorder_convolution_weight(self.weight.detach(), *geometry, x.shape),
+            )
         x = x.contiguous(memory_format=torch.channels_last)
-        return _ONEDNN._convolution_pointwise(x, self.packed, self.bias, *geometry, self.activation, [], "")
+        return _ONEDNN._convolution_pointwise(x, packed[1], self.bias, *geometry, self.activation, [], "")
 
 
 def fuse_for_cpu(model: nn.Module) -> nn.Module:
