@@ -87,7 +87,8 @@ def test_each_policy_warms_up_and_then_follows_its_curve(policy, expected):
 def test_faster_rcnn_at_batch_two_scales_its_rate_and_a_wild_one_stops_with_its_cause(shapes, logged):
     """Pitfall 10."""
     options = iterations(12, load_from=None, data__samples_per_gpu=2, checkpoint_config__interval=1, evaluation=None)
-    options |= {"model.backbone": {"name": "test_resnet", "caffe_style": False}, "model.neck.channels": 32}
+    options |= {"model.backbone": {"name": "test_resnet", "caffe_style": False, "frozen_stages": 2}}
+    options |= {"model.neck.channels": 32}
     options |= {"model.head.hidden": 32, "model.head.sampler.count": 32, "data.input_size": {"short": 64, "long": 96}}
     assert runner_for(shapes, options, FASTER_RCNN).optimizer.defaults["lr"] == 0.0025
     assert any("Rate: 0.0025 for a total batch of 2, scaled" in line for line in logged)

@@ -104,7 +104,7 @@ class EvalHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         self._stop_if_stalled(runner, runner.done)
-        folder, now = WorkDir(runner.work_dir), runner.meta["data"]["val_checksum"]
+        folder, now = WorkDir(runner.work_dir), runner.data.record()["val_checksum"]
 
         def stale_best() -> Checkpoint | None:
             meta = runner.iter and folder.best.exists() and read_meta(folder.best)
