@@ -11,9 +11,10 @@ import toolbox
 from tests.support import NEEDS_GPU, loaded, on_each_device, results, runner_for, same_tensors, saved, train, write_coco
 from toolbox import UserError
 from toolbox.engine import memory
-from toolbox.engine.hooks import Hook
+from toolbox.engine.hooks import Hook, NormAverageHook
 from toolbox.engine.hooks.resampling import image_chances
 from toolbox.evaluation.metric import Metric, Scores
+from toolbox.models.layers.folding import batch_norms
 from toolbox.registry import HOOKS, METRICS
 
 SCRIPTED = {"evaluation.metric": "scripted", "evaluation.save_best": "mine", "evaluation.interval": 1}
@@ -199,7 +200,17 @@ def test_another_fitness_on_resume_weighs_the_old_best_again(shapes, script):
 
 
 def test_best_is_validated_with_its_own_test_size(shapes):
-    run = train(shapes, {"test_cfg.score_thr": 0})
-    options = {"test_cfg.score_thr": 0.5, "data.test_size": 160}
+    learnt = {"runner.max_epochs": 30, "checkpoint_config.interval": 30, "evaluation.interval": "end"}
+    run = train(shapes, learnt | {"test_cfg.score_thr": 0})
+    options = learnt | {"test_cfg.score_thr": 0.5, "data.test_size": 160}
     assert run.metrics["AR100"] > 0
-    assert train(shapes, options, work_dir=run.work_dir, resume_from=2).metrics == run.metrics
+    assert train(shapes, options, work_dir=run.work_dir, resume_from=30).metrics == run.metrics
+
+
+def test_batch_norm_forgets_fast_at_first_and_then_at_its_own_rate():
+    runner = runner_for(write_coco(Path("data"), {1: "a"}, train=[[(1, (9, 9, 30, 30))]] * 4, val=[[]]))
+    (hook,) = (hook for hook in runner.hooks if isinstance(hook, NormAverageHook))
+    for done, expected in ((0, 0.3), (299, 0.1), (5000, 0.03)):
+        runner.iter = done
+        hook.before_train_iter(runner)
+        assert {norm.momentum for norm in batch_norms(runner.model).values()} == {expected}

@@ -51,7 +51,7 @@ def test_it_overfits_four_images_and_predicts_from_its_checkpoint_alone(head, fo
     }
     options |= {"data.train.pipeline.flip": None, "data.train.pipeline.hsv": None}
     run = train(four, options, config, device=device)
-    assert run.metrics["mAP50"] > 0.8
+    assert run.metrics["mAP50"] > 0.9
     shutil.copy(run.checkpoint, "alone.pt")
     shutil.rmtree(run.work_dir)
     found = toolbox.Predictor("alone.pt", device=device)(sorted((four / "train").iterdir()))

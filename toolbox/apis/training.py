@@ -277,7 +277,7 @@ def _register_hooks(runner: EpochBasedRunner, evaluates: bool) -> None:
     ):
         if spec is not None:
             runner.register_hook(HOOKS.build(spec, key, default_type, runner=runner))
-    for hook in (hooks.DivergenceHook(), hooks.HeapHook(), hooks.NormAverageHook(), hooks.ResultsHook()):
+    for hook in (hooks.DivergenceHook(), hooks.HeapHook(), hooks.NormAverageHook(runner), hooks.ResultsHook()):
         runner.register_hook(hook)
     with under("custom_hooks"):
         for key, spec in each(cfg.custom_hooks or []):

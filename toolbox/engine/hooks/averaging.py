@@ -9,7 +9,12 @@ from torch import Tensor, nn
 
 from toolbox.engine.distributed import average_norm_statistics
 from toolbox.engine.hooks.base import Hook, Runner
+from toolbox.models.layers.folding import batch_norms
 from toolbox.registry import HOOKS, NonNegative, Positive
+
+_FIRST_MOMENTUM = 0.3
+_MEMORIES = 30
+"""The run so far is at least this many times as long as BatchNorm's memory, as far as that first momentum allows."""
 
 
 @HOOKS.register_module()
@@ -53,9 +58,24 @@ class EMAHook(Hook):
 
 
 class NormAverageHook(Hook):
-    """Averages BatchNorm statistics over ranks after each epoch, so that all evaluate and save one model."""
+    """Keeps BatchNorm's statistics abreast of the weights, and the same on all ranks after each epoch.
+
+    The usual momentum of 0.03 would leave a run of 100 steps with a twentieth of its initial statistics, which can
+    take the mAP from 1 to 0. So it starts higher, and falls to each layer's own. A compiled step, which is for long
+    runs, keeps that throughout: each new value would compile it again.
+    """
 
     priority = "HIGH"
+
+    def __init__(self, runner: Runner) -> None:
+        norms: list[Any] = list(batch_norms(runner.model).values())
+        self.momenta = {norm: norm.momentum for norm in norms if norm.momentum}
+
+    def before_train_iter(self, runner: Runner, **_: Any) -> None:
+        if not runner.step.is_compiled:
+            least = min(_FIRST_MOMENTUM, _MEMORIES / (runner.iter + 1))
+            for norm, own in self.momenta.items():
+                norm.momentum = max(own, least)
 
     def after_train_epoch(self, runner: Runner) -> None:
         for model in dict.fromkeys([runner.model, runner.eval_model]):
