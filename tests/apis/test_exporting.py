@@ -103,6 +103,8 @@ def test_the_detectors_with_a_pyramid_export_for_any_shape_and_take_tta(config, 
     ours, theirs = (toolbox.Predictor(file, 0.001, "cpu")(pictures) for file in (run.checkpoint, exported))
     assert_same(ours, theirs, 6)
     assert len(toolbox.Predictor(run.checkpoint, 0.001, "cpu", tta=True)(pictures[0])[0]) == 5
+    with pytest.raises(UserError, match="precision that it was made in"):
+        toolbox.Predictor(exported, precision="bf16")
     same = {"report": None, "test_cfg.max_per_img": 5}
     scores = (toolbox.evaluate(config, file, data, cfg_options=same) for file in (run.checkpoint, exported))
     assert next(scores) == pytest.approx(next(scores), abs=0.02)

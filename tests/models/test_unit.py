@@ -43,3 +43,17 @@ def test_a_unit_with_fixed_statistics_is_folded_and_learns_the_same(monkeypatch,
     monkeypatch.setattr(torch.nn.functional, "batch_norm", None)
     results = [[y, *torch.autograd.grad(y.sin().sum(), [x, *unit.parameters()])] for y in (unit(x), expected)]
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("learns_statistics", [True, False])
+def test_a_strided_depthwise_unit_gives_the_gradients_of_fp32_in_bf16(learns_statistics):
+    torch.manual_seed(0)
+    layer = Blocks().conv(8, 8, 3, 2, groups=8).train(learns_statistics)
+    x, weights = torch.randn(2, 8, 9, 12).bfloat16().requires_grad_(), torch.randn(2, 8, 5, 6)
+    with torch.autocast("cpu", torch.bfloat16):
+        y = layer(x)
+    assert y.dtype == torch.bfloat16
+    plain = layer.activate(layer.bn(layer.conv(x.float())))
+    ours, theirs = (torch.autograd.grad((out * weights).sum(), [x, *layer.parameters()]) for out in (y, plain))
+    for own, expected in zip(ours, theirs, strict=True):
+        assert (own - expected).norm() < 0.03 * expected.norm()

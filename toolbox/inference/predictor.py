@@ -60,6 +60,8 @@ class Predictor:
         device = "auto" if saved.is_exported and device in (None, "auto") else choose_device(device)
         if tta and saved.is_exported and not saved.preprocessing.get("rect"):
             raise UserError(ONE_SIZE)
+        if saved.is_exported and precision != "auto":
+            raise UserError("An export runs in the precision that it was made in. Leave out `precision`.")
         model = model_of(saved, checkpoint, device)
         keep_freed_memory(all_of_it=False)
         self.preprocessing = saved.preprocessing | ({} if tile is None else {"tile": tile or None})

@@ -21,6 +21,8 @@ class ConvUnit(ConvModule):
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
         if self._folds(x):
             return self._folded(x)
+        if _is_slow_in_bf16(self.conv, x):
+            return self.activate(self.bn(convolve(self.conv, x, self.conv.weight, None)))
         if not self._is_lean(x):
             return super().forward(x)
         return _LeanUnit.apply(x, self.conv.weight, self.bn.weight, self.bn.bias, self.conv, self.bn)
@@ -50,7 +52,15 @@ def folded(conv: nn.Conv2d, norm: Any) -> tuple[Tensor, Tensor]:
 def convolve(conv: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     if weight.requires_grad and torch.is_grad_enabled() and _is_eager_fp32(x) and _takes_products(conv, len(x)):
         return _Convolution.apply(x, weight, bias, conv)
+    if _is_slow_in_bf16(conv, x):
+        with torch.autocast("cpu", enabled=False):
+            return conv._conv_forward(x.float(), weight, bias).bfloat16()
     return conv._conv_forward(x, weight, bias)
+
+
+def _is_slow_in_bf16(conv: nn.Conv2d, x: Tensor) -> bool:
+    """oneDNN takes fifty times as long as in fp32 for the input gradient of a strided depthwise convolution."""
+    return conv.groups > 1 and conv.stride[0] > 1 and x.dtype == torch.bfloat16 and x.is_cpu and x.requires_grad
 
 
 def _is_eager_fp32(x: Tensor) -> bool:
