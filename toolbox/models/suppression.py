@@ -35,12 +35,15 @@ def suppress(
 
 
 def _survivors(boxes: Tensor, scores: Tensor, labels: Tensor, nms_iou: float, most: int | None) -> Tensor:
-    """A box can only lose to a better one. So if the best few leave enough, the rest need no looking at."""
-    if most and boxes.is_cpu and len(boxes) > 8 * most:
-        first = scores.topk(4 * most).indices
-        if len(kept := batched_nms(boxes[first], scores[first], labels[first], nms_iou)) >= most:
-            return first[kept[:most]]
-    return batched_nms(boxes, scores, labels, nms_iou)[:most]
+    """A box can only lose to a better one. So they are taken best first, in doubling lots, until enough are left."""
+    if not (most and boxes.is_cpu and len(boxes) > 8 * most):
+        return batched_nms(boxes, scores, labels, nms_iou)[:most]
+    waiting, lot = scores.argsort(descending=True, stable=True), 4 * most
+    kept = waiting[:0]
+    while len(kept) < most and len(waiting):
+        rows, waiting, lot = torch.cat([kept, waiting[:lot]]), waiting[lot:], 2 * lot
+        kept = rows[batched_nms(boxes[rows], scores[rows], labels[rows], nms_iou)]
+    return kept[:most]
 
 
 @torch.library.custom_op("detbox::best_survivors", mutates_args=())
