@@ -7,6 +7,7 @@ from measuring import DATA, NANO_WEIGHTS, run_cases, timed
 
 import toolbox
 from toolbox.checkpoint import load_checkpoint
+from toolbox.config.settings import PredictSettings
 from toolbox.data.shapes import draw_data_set
 
 COCO = DATA / "coco_50"
@@ -29,8 +30,10 @@ def tta(folder: Path) -> None:
 
 def exports(folder: Path) -> None:
     for config, weights in MODELS.items():
-        own = load_checkpoint(weights).test_cfg | {"score_thr": 0.001}  # an export keeps its checkpoint's NMS
-        print(f"{weights.name} in PyTorch: mAP {score(config, weights, folder, test_cfg=own):.4f}", flush=True)
+        # An export keeps its checkpoint's NMS and input, which for YOLOv5 are not those of its config.
+        own = vars(PredictSettings(**load_checkpoint(weights).test_cfg | {"score_thr": 0.001}))
+        plain = score(config, weights, folder, test_cfg=own, data={"rect_margin": 0})
+        print(f"{weights.name} in PyTorch: mAP {plain:.4f}", flush=True)
         for name in ("fp32.onnx", "fp32.xml", "int8.onnx", "int8.xml"):
             file = toolbox.export(weights, out=folder / name, data=COCO, int8="int8" in name)
             print(f"  {name}: mAP {score(config, file, folder):.4f}", flush=True)
