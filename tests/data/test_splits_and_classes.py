@@ -215,21 +215,8 @@ def test_a_non_square_input_overfits_four_images(width, height):
         picture.paste("white", (x, y, x + 40, y + 40))
         picture.save(root / f"train/{number}.png")
     options = {"data.input_size": {"width": width, "height": height}, "data.val.split": "train"}
-    options |= {
-        "runner.last_phase": 0,
-        "evaluation.interval": 90,
-        "checkpoint_config.interval": "end",
-    }
-    run = train(
-        root,
-        options
-        | {
-            "data.train.pipeline.mosaic.prob": 0.25,
-            "log_config": None,
-            "data.samples_per_gpu": 2,
-            "runner.max_epochs": 90,
-        },
-    )
+    options |= {"runner.max_epochs": 160, "runner.last_phase": 0.4, "data.train.pipeline.mosaic.prob": 0.25}
+    run = train(root, options | {"evaluation.interval": "end", "checkpoint_config.interval": "end", "log_config": None})
     assert run.metrics["mAP50"] > 0.9
     assert saved(run.checkpoint)["preprocessing"]["size"] == [width, height]
 
